@@ -1,0 +1,1 @@
+"""One module for each area. Its `run(bench)` prints rows of the results table."""

@@ -1,0 +1,14 @@
+"""What every part of `Store` shares."""
+
+from etl.progress import Progress
+from etl.store.catalog import Catalog
+from etl.store.server import Server
+
+
+class Base:
+    """Methods import their stage when they are called, so that a query doesn't pay for DuckDB."""
+
+    def __init__(self, server: Server, progress: Progress) -> None:
+        self._server = server
+        self._catalog = Catalog(server)
+        self._progress = progress

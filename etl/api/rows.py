@@ -1,0 +1,7 @@
+"""Reading and writing single rows."""
+
+from etl.api.base import Base
+
+
+class SingleRows(Base):
+    pass

@@ -1,0 +1,109 @@
+"""The DuckDB session in which one command does its bulk work, with a private folder to spill into."""
+
+import itertools
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+import msgspec
+
+from etl.errors import ServerError
+from etl.mapping.columns import literal
+
+_MEGABYTE = 1_000_000
+_LEAST_MEMORY = 400 * _MEGABYTE
+_MOST_MEMORY = 1000 * _MEGABYTE
+_MOST_THREADS = 4
+
+
+class Engine:
+    """SQL goes in as text with quoted literals: binding parameters would make DuckDB import pandas."""
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="etl-")
+        self.folder = Path(self._folder.name)
+        self._numbers = itertools.count()
+        self._input_bytes = 0
+        self.db = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "temp_directory": str(self.folder / "spill"),
+                "memory_limit": f"{_LEAST_MEMORY}B",
+                "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+            }
+        )
+        self.db.execute(
+            f"SET enable_progress_bar = false; SET allowed_directories = [{literal(str(self.folder))}];"
+            "SET enable_external_access = false"
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        self.db.close()
+        self._folder.cleanup()
+        if isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException):
+            raise ServerError(
+                f"ran out of working space: {str(error).splitlines()[0]}",
+                hint="Point TMPDIR at a disk with room for about five times the input.",
+            ) from error
+
+    def expect(self, input_bytes: int) -> None:
+        """Raise the memory limit, up to its cap, for this much more input. What doesn't fit spills."""
+        self._input_bytes += input_bytes
+        if (limit := min(2 * self._input_bytes, _MOST_MEMORY)) > _LEAST_MEMORY:
+            self.run(f"SET memory_limit = '{limit}B'")
+
+    def name(self, stem: str) -> str:
+        """A new name for a table or a view."""
+        return f"{stem}_{next(self._numbers)}"
+
+    def path(self, suffix: str) -> Path:
+        """A new, plainly named file in the only folder that this session may read."""
+        return self.folder / (self.name("file") + suffix)
+
+    def run(self, sql: str) -> None:
+        self.db.execute(sql)
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.db.execute(sql).fetchall()
+
+    def value(self, sql: str) -> Any:
+        """The first cell of the first row."""
+        return self.rows(sql)[0][0]
+
+    def table(self, stem: str, select: str) -> str:
+        """Keep the result of `select` as a table, and return its name."""
+        name = self.name(stem)
+        self.run(f"CREATE TABLE {name} AS {select}")
+        return name
+
+    def view(self, stem: str, select: str) -> str:
+        name = self.name(stem)
+        self.run(f"CREATE VIEW {name} AS {select}")
+        return name
+
+    def table_of(
+        self, stem: str, columns: Sequence[str], chunks: Iterable[Sequence[Sequence[str | None]]]
+    ) -> str:
+        """A table of text columns, from chunks of Python rows in order."""
+        path = self.path(".jsonl")
+        encode = msgspec.json.Encoder().encode_lines
+        with path.open("wb") as file:
+            size = sum(file.write(encode(chunk)) for chunk in chunks)
+        if not size:
+            return self.table(stem, f"SELECT {', '.join(f'NULL::VARCHAR AS {c}' for c in columns)} LIMIT 0")
+        cells = ", ".join(f"cells[{number}] AS {column}" for number, column in enumerate(columns, 1))
+        name = self.table(
+            stem,
+            f"SELECT {cells} FROM read_json({literal(str(path))}, format = 'newline_delimited', "
+            "records = false, columns = {cells: 'VARCHAR[]'}, hive_partitioning = false)",
+        )
+        path.unlink()
+        return name

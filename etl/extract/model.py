@@ -1,0 +1,67 @@
+"""What the extract stage is given, and what it hands on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from etl.errors import Problem
+from etl.mapping.model import Mapping
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    mapping: str | Path | Mapping | None = None
+    table: str | None = None
+    files: Literal["latest", "parts"] | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+
+
+@dataclass(frozen=True)
+class MalformedRow:
+    """A record that doesn't fit the header, so that no cell of it can be trusted, not even its id."""
+
+    problem: Problem
+    cells: Sequence[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cells:
+    """One file's records."""
+
+    file: str
+    """The file's name, as messages give it."""
+    table: str
+    """A DuckDB table with the text columns c0, c1, …, whose rowid counts the records in file order from 0.
+
+    Cells are trimmed and NFC-normalised, their line breaks are LF, and empty cells and `nulls` are NULL.
+    Blank records are left out. The next stage may change or drop the table.
+    """
+    header: Sequence[str]
+    """The name of each column."""
+    columns: dict[str, str]
+    """The column (c0, c1, …) of each field that the file has."""
+    op_column: str | None = None
+    count: int
+    lines: Callable[[Sequence[int]], list[int]]
+    """The line of the file on which each of these records starts. It may read the file again."""
+    malformed: Sequence[MalformedRow] = ()
+    delimiter: str | None = None
+    """None where the source isn't delimited text."""
+    final_line_end: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Extract:
+    """All of a command's input for one table."""
+
+    mapping: Mapping
+    origin: str
+    """Where the mapping came from, for the summary: a path, `bundled`, `stored` or `inferred`."""
+    inferred: bool = False
+    files: Sequence[Cells]
+    unmapped: Sequence[str] = ()
+    """The columns that no field takes."""
+    notes: Sequence[str] = field(default_factory=tuple)
+    """What the user should know of the choices made."""

@@ -1,0 +1,1 @@
+"""Reconciling: read back, plan, guard, apply."""

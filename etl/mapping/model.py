@@ -1,0 +1,94 @@
+"""A mapping as data. The catalog stores this model as JSON, so its shape is part of the stored format."""
+
+from typing import Literal
+
+import msgspec
+
+FieldType = Literal["text", "int", "decimal", "bool", "date", "datetime"]
+DecimalMark = Literal[".", ","]
+
+ID_SEPARATOR = ":"
+
+
+class _Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Field(_Part, frozen=True):
+    columns: tuple[str, ...] = msgspec.field(default=(), name="from")
+    type: FieldType = "text"
+    optional: bool = False
+    default: str | None = None
+    format: str | None = None
+    decimal: DecimalMark | None = None
+    timezone: str | None = None
+    required: bool = False
+    min: str | None = None
+    max: str | None = None
+    pattern: str | None = None
+    one_of: tuple[str, ...] = ()
+    references: str | None = None
+    lookup: str | None = None
+    by: str | None = None
+    expr: str | None = None
+
+    @property
+    def lookup_target(self) -> tuple[str, str] | None:
+        """The table and the field that `lookup` names."""
+        if self.lookup is None:
+            return None
+        table, _, field = self.lookup.partition(".")
+        return table, field
+
+
+class Index(_Part, frozen=True):
+    field: str
+    type: str = "set"
+    key: str | None = None
+    spaces: str | None = None
+    ignore_case: bool = False
+    split: str | None = None
+    order: str | None = None
+    member: Literal["id", "key"] = "id"
+
+
+class CsvOptions(_Part, frozen=True):
+    delimiter: str | None = None
+    encoding: str | None = None
+    decimal: DecimalMark | None = None
+    columns: tuple[str, ...] = ()
+
+
+class Operation(_Part, frozen=True):
+    column: str = msgspec.field(name="from")
+    delete: tuple[str, ...]
+
+
+class Mapping(_Part, frozen=True):
+    table: str
+    id: tuple[str, ...]
+    fields: dict[str, Field]
+    indexes: dict[str, Index] = {}
+    source: tuple[str, ...] = ()
+    key: str | None = None
+    default: bool = False
+    nulls: tuple[str, ...] = ()
+    csv: CsvOptions = CsvOptions()
+    timezone: str | None = None
+    where: str | None = None
+    on_duplicate: Literal["error", "first", "last"] = "error"
+    mode: Literal["mirror", "merge"] = "mirror"
+    op: Operation | None = None
+    files: Literal["latest", "parts"] | None = None
+    max_deletes: str = "10%"
+    ready: str | None = None
+    max_age: str | None = None
+    ttl: str | None = None
+    changes: bool = False
+
+    @property
+    def depends_on(self) -> set[str]:
+        """The other tables that lookups and references read."""
+        looked_up = {field.lookup_target[0] for field in self.fields.values() if field.lookup_target}
+        referenced = {field.references for field in self.fields.values() if field.references}
+        return (looked_up | referenced) - {self.table}

@@ -1,0 +1,1 @@
+"""What lies in Redis and how to reach it: connections, keys, index kinds and the catalog."""

@@ -1,0 +1,118 @@
+"""What Redis remembers about each table besides its rows."""
+
+import msgspec
+
+from etl.errors import ServerError, UsageError, quoted, suggestion
+from etl.mapping.model import Mapping
+from etl.store.layout import Layout
+from etl.store.server import Server
+from etl.store.wire import Command
+
+FORMAT_VERSION = 1
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    mapping: Mapping
+    layout: str
+    """A token that changes with the mapping. Each partition's state key holds it while queries may read."""
+    retired: tuple[Mapping, ...] = ()
+    """Earlier mappings whose keys or fields may still be there."""
+    inferred: bool = False
+    """The mapping was inferred, so it takes on a file's new columns."""
+    formats: dict[str, str] = {}
+    """The decimal mark or date order that each field's values were found to have."""
+    from_file: tuple[str, ...] = ()
+    """The lookup fields that the file supplied itself."""
+    final_line_end: bool = False
+    """The last file ended with a line end."""
+    expires_at: int | None = None
+    """When every key of the table expires, in milliseconds on the server's clock."""
+
+
+class Table(Layout):
+    """A table as the catalog describes it."""
+
+    def __init__(self, record: Record, server: Server, *, ready: bool) -> None:
+        super().__init__(record.mapping, server.keys)
+        self.record = record
+        self.ready = ready
+        """No first load, change of mapping or drop is unfinished."""
+
+
+class Catalog:
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self._cache: dict[str, Table] = {}
+
+    def names(self) -> list[str]:
+        return sorted(self.server.call("SMEMBERS", self.server.keys.tables()))
+
+    def find(self, name: str) -> Table | None:
+        """Read a table's record afresh."""
+        version, record, ready = self.server.call(
+            "HMGET", self.server.keys.catalog(name), "format", "record", "ready"
+        )
+        if record is None:
+            self._cache.pop(name, None)
+            return None
+        if int(version) > FORMAT_VERSION:
+            raise ServerError(
+                f"table {name} is stored in format {version}, and this etl reads up to {FORMAT_VERSION}",
+                hint="Upgrade etl.",
+            )
+        table = Table(msgspec.json.decode(record, type=Record), self.server, ready=ready is not None)
+        self._cache[name] = table
+        return table
+
+    def all(self) -> dict[str, Table]:
+        return {name: table for name in self.names() if (table := self.find(name))}
+
+    def get(self, name: str) -> Table:
+        """Like `find`, but an unknown name is an error."""
+        if table := self.find(name):
+            return table
+        names = self.names()
+        if close := suggestion(name, names):
+            hint = f"Did you mean {close}?"
+        else:
+            hint = f"Its tables are: {', '.join(names)}." if names else "Load one first: etl load FILE."
+        raise UsageError(f"there is no table {quoted(name)} on {self.server.address}", hint=hint)
+
+    def cached(self, name: str) -> Table:
+        """The last record read. It holds while the state keys show its `layout`; else call `readable`."""
+        return self._cache.get(name) or self.get(name)
+
+    def readable(self, name: str) -> Table:
+        """The table's current record, or the reason why it can't be read."""
+        table = self.get(name)
+        while None in self._layouts(table):
+            # A load may have finished, or begun, between the two reads.
+            before, table = table, self.get(name)
+            if (table.record, table.ready) == (before.record, before.ready):
+                raise _unreadable(table)
+        return table
+
+    def _layouts(self, table: Table) -> list[str | None]:
+        return [self.server.call("HGET", table.state_key(p), "layout") for p in table.keys.partitions]
+
+
+def save_record(layout: Layout, record: Record, *, ready: bool) -> list[Command]:
+    """The commands that write a table's record. They belong to partition 0."""
+    key = layout.keys.catalog(layout.table)
+    return [
+        ("SADD", layout.keys.tables(), layout.table),
+        ("HSET", key, "format", FORMAT_VERSION, "record", msgspec.json.encode(record)),
+        ("HSET", key, "ready", 1) if ready else ("HDEL", key, "ready"),
+    ]
+
+
+def _unreadable(table: Table) -> ServerError:
+    if not table.ready:
+        return ServerError(
+            f"table {table.table} is part-way through a first load, a change of mapping or a drop",
+            hint="Wait for that command, or run it again if it was stopped.",
+        )
+    reason = (
+        f"expired (ttl: {table.mapping.ttl})" if table.mapping.ttl else "lost keys to eviction or deletion"
+    )
+    return ServerError(f"table {table.table} has {reason}", hint="Load its file again.")

@@ -1,0 +1,105 @@
+"""The kinds of index. To add one, write a class here: loads and queries go by what it declares."""
+
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from etl.mapping.model import FieldType
+from etl.store.wire import Command
+
+PAGE = 10_000
+
+KINDS: dict[str, "IndexKind"] = {}
+
+
+class Page(NamedTuple):
+    members: list[str]
+    cursor: int
+    """Where the next page starts; 0 after the last."""
+    scores: list[str] | None = None
+
+
+class IndexKind:
+    """An index is made of entries: a key, a member that stands for a row and, in some kinds, a score."""
+
+    name: ClassVar[str]
+    redis_type: ClassVar[str]
+    add: ClassVar[str]
+    """Takes a key and members, each after its score if the kind has scores."""
+    remove: ClassVar[str]
+    """Takes a key and members; only the key, where the kind is exclusive."""
+    count: ClassVar[str]
+    """Takes a key, and answers how many members it has."""
+    probe: ClassVar[str | None] = None
+    """Takes a key and members, and answers each one's score or presence. Without it, keys are read whole."""
+    operator: ClassVar[Literal["equal", "range"]] = "equal"
+    """`equal`: a key for each value. `range`: one key, with the values as scores."""
+    field_types: ClassVar[tuple[FieldType, ...]] = ("text", "int", "decimal", "bool", "date", "datetime")
+    options: ClassVar[tuple[str, ...]] = ("spaces", "ignore_case", "split")
+    """The mapping keys that it takes besides `field`, `type`, `key` and `member`."""
+    exclusive: ClassVar[bool] = False
+    """A key belongs to one row."""
+    ordered: ClassVar[bool] = False
+    """A key's members stand in the order of the `order` field, then of their ids."""
+
+    def __init_subclass__(cls) -> None:
+        KINDS[cls.name] = cls()
+
+    def read_page(self, key: str, cursor: int) -> Command:
+        """Reads some of a key's members, few enough not to hold up other clients."""
+        raise NotImplementedError
+
+    def page(self, reply: Any, cursor: int) -> Page:
+        raise NotImplementedError
+
+
+class SetIndex(IndexKind):
+    name = "set"
+    redis_type = "set"
+    add, remove, count, probe = "SADD", "SREM", "SCARD", "SMISMEMBER"
+
+    def read_page(self, key: str, cursor: int) -> Command:
+        return ("SSCAN", key, cursor, "COUNT", PAGE)
+
+    def page(self, reply: Any, cursor: int) -> Page:
+        return Page(reply[1], int(reply[0]))
+
+
+class RangeIndex(IndexKind):
+    name = "range"
+    redis_type = "zset"
+    add, remove, count, probe = "ZADD", "ZREM", "ZCARD", "ZMSCORE"
+    operator = "range"
+    field_types = ("int", "decimal", "date", "datetime")
+    options = ()
+
+    def read_page(self, key: str, cursor: int) -> Command:
+        return ("ZRANGE", key, cursor, cursor + PAGE - 1, "WITHSCORES")
+
+    def page(self, reply: Any, cursor: int) -> Page:
+        return Page(reply[::2], cursor + PAGE if len(reply) == 2 * PAGE else 0, reply[1::2])
+
+
+class UniqueIndex(IndexKind):
+    name = "unique"
+    redis_type = "string"
+    add, remove, count = "SET", "UNLINK", "EXISTS"
+    exclusive = True
+
+    def read_page(self, key: str, cursor: int) -> Command:
+        return ("GET", key)
+
+    def page(self, reply: Any, cursor: int) -> Page:
+        return Page([] if reply is None else [reply], 0)
+
+
+class ListIndex(IndexKind):
+    name = "list"
+    redis_type = "list"
+    add, remove, count = "RPUSH", "LREM", "LLEN"
+    options = (*IndexKind.options, "order")
+    ordered = True
+
+    def read_page(self, key: str, cursor: int) -> Command:
+        return ("LRANGE", key, cursor, cursor + PAGE - 1)
+
+    def page(self, reply: Any, cursor: int) -> Page:
+        return Page(reply, cursor + PAGE if len(reply) == PAGE else 0)

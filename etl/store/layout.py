@@ -1,0 +1,127 @@
+"""Where a mapping puts its rows and index entries. Each rule stands in Python and in SQL, side by side."""
+
+from datetime import UTC, datetime, timedelta
+
+from etl.mapping.columns import field_columns, literal
+from etl.mapping.model import Mapping
+from etl.mapping.stored import identity_sql, identity_text
+from etl.store.keys import Keys, index_pattern, row_pattern
+from etl.store.kinds import KINDS
+
+CHANGES_KEPT = 100_000
+"""About how many events a partition's change stream holds."""
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Layout:
+    """A mapping's keys on one server."""
+
+    def __init__(self, mapping: Mapping, keys: Keys) -> None:
+        self.mapping = mapping
+        self.table = mapping.table
+        self.keys = keys
+        self.rows = row_pattern(mapping)
+        self.indexes = {name: IndexLayout(self, name) for name in mapping.indexes}
+
+    def row_key(self, id: str) -> str:
+        return self.keys.row(self.rows, id)
+
+    def row_key_sql(self, partition: str = "part", id: str = "id") -> str:
+        return self.keys.key_sql(self.rows, partition, id)
+
+    def ids_key(self, partition: int) -> str:
+        return self.keys.ids(self.table, self.rows, partition)
+
+    def state_key(self, partition: int) -> str:
+        return self.keys.state(self.table, partition)
+
+
+class IndexLayout:
+    """Methods named `_sql` give expressions over the columns `id`, `part` and the field columns."""
+
+    def __init__(self, layout: Layout, name: str) -> None:
+        self.name = name
+        self.layout = layout
+        self.spec = spec = layout.mapping.indexes[name]
+        self.kind = KINDS[spec.type]
+        self.field = spec.field
+        self.type = layout.mapping.fields[spec.field].type
+        self.scored = self.kind.operator == "range"
+        self.pattern = index_pattern(layout.mapping, name, per_value=not self.scored)
+        self.shape = (spec.type, *self.pattern[:2], spec.spaces or "", "folded" if spec.ignore_case else "")
+        """Two indexes of one shape give every value the same key."""
+
+    def values_key(self, partition: int) -> str:
+        """A set that holds at least every value that rows have, as `values` spells it."""
+        return self.layout.keys.values(self.layout.table, self.shape, partition)
+
+    def values(self, text: str | None) -> list[str]:
+        """The values under which a field's text is filed. A range index files everything under ''."""
+        if text is None:
+            return []
+        if self.scored:
+            return [""]
+        if self.spec.split is None:
+            return [identity_text(text, self.type)]
+        return list(
+            dict.fromkeys(filter(None, (part.strip(" \t\n") for part in text.split(self.spec.split))))
+        )
+
+    def value_sql(self) -> str:
+        """For rows whose field isn't null. With `split`, it gives a row for each value."""
+        column = self.column()
+        if self.scored:
+            return "''"
+        if self.spec.split is None:
+            return identity_sql(column, self.type)
+        parts = f"string_split({column}, {literal(self.spec.split)})"
+        return f"unnest(list_distinct([nullif(trim(piece, ' \t\n'), '') FOR piece IN {parts}]))"
+
+    def fold(self, value: str) -> str:
+        """The form in which two values are the same to this index."""
+        # Python's lower() looks at context for these letters; DuckDB's goes a letter at a time.
+        return value.replace("İ", "i").lower().replace("ς", "σ") if self.spec.ignore_case else value
+
+    def key_text(self, value: str) -> str:
+        """A value as its key spells it. With `spaces`, different values can share one spelling."""
+        text = self.fold(value)
+        return text if self.spec.spaces is None else text.replace(" ", self.spec.spaces)
+
+    def key(self, partition: int, value: str = "") -> str:
+        return self.layout.keys.key(self.pattern, partition, self.key_text(value))
+
+    def key_text_sql(self, value: str = "value") -> str:
+        text = f"replace(lower({value}), 'ς', 'σ')" if self.spec.ignore_case else value
+        return text if self.spec.spaces is None else f"replace({text}, ' ', {literal(self.spec.spaces)})"
+
+    def key_sql(self, partition: str = "part", value: str = "value") -> str:
+        return self.layout.keys.key_sql(self.pattern, partition, self.key_text_sql(value))
+
+    def member(self, id: str) -> str:
+        return self.layout.row_key(id) if self.spec.member == "key" else id
+
+    def member_sql(self) -> str:
+        return self.layout.row_key_sql() if self.spec.member == "key" else "id"
+
+    def ids_of(self, partition: int, members: list[str]) -> list[str]:
+        if self.spec.member == "id":
+            return members
+        layout = self.layout
+        return [layout.keys.text_in(layout.rows, partition, member) or member for member in members]
+
+    def score(self, text: str) -> float:
+        """The nearest double, so different values can share a score. Times count seconds from 1970."""
+        if self.type in ("date", "datetime"):
+            moment = datetime.fromisoformat(text).replace(tzinfo=UTC)
+            return float((moment - _EPOCH) // timedelta(microseconds=1)) / 1e6
+        return float(text)
+
+    def score_sql(self) -> str:
+        """Text that Redis reads as `score`."""
+        if self.type in ("date", "datetime"):
+            return f"(epoch_us(TRY_CAST({self.column()} AS TIMESTAMP))::DOUBLE / 1e6)::VARCHAR"
+        return self.column()
+
+    def column(self) -> str:
+        return field_columns(self.layout.mapping)[self.field]

@@ -1,0 +1,140 @@
+"""One connection that takes ready bytes, and never retries or reconnects."""
+
+import socket
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import hiredis
+import redis
+
+from etl.errors import ServerError
+
+Command = tuple[str | bytes | int | float, ...]
+
+_pack_command: Callable[[Any], bytes] = hiredis.pack_command
+_READ_SIZE = 1 << 18
+_CLUSTER_CODES = {"MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN"}
+_HINTS = {
+    "NOPERM": "Grant it to this user; docs/operations.md lists the least ACL for each job.",
+    "NOAUTH": "Put the password in the URL: redis://USER:PASSWORD@HOST:PORT.",
+    "OOM": "The server is full: raise maxmemory, or free some keys.",
+    "READONLY": "This server is a replica: give the primary's URL.",
+    "LOADING": "The server is starting: try again shortly.",
+    "WRONGTYPE": "Another program changed one of the table's keys; `etl verify FILE` names it.",
+    **dict.fromkeys(_CLUSTER_CODES, "The cluster is resharding or failing over: run the command again."),
+}
+
+
+class Refusal(ServerError):
+    """An error reply."""
+
+    def __init__(self, reply: str) -> None:
+        self.code = reply.partition(" ")[0]
+        super().__init__(f"Redis refused: {reply}", hint=_HINTS.get(self.code))
+
+    @property
+    def cluster_changed(self) -> bool:
+        return self.code in _CLUSTER_CODES
+
+
+class Disconnected(ServerError):
+    """The server can't be reached, closed the connection, or didn't answer in time."""
+
+
+def pack(command: Command) -> bytes:
+    try:
+        return _pack_command(command)
+    except UnicodeEncodeError:
+        # Bytes that weren't UTF-8 came back from the server as surrogates.
+        return _pack_command(
+            tuple(
+                part.encode(errors="surrogateescape") if isinstance(part, str) else part for part in command
+            )
+        )
+
+
+def pack_all(commands: Iterable[Command]) -> bytes:
+    return b"".join(map(pack, commands))
+
+
+def pack_each(verb: str, keys: Sequence[str], arguments: Sequence[str] = ()) -> bytes:
+    """`verb key arguments…` for every key. Far quicker than packing one command at a time."""
+    if not keys:
+        return b""
+    head = f"*{len(arguments) + 2}\r\n${len(verb)}\r\n{verb}\r\n"
+    tail = "".join([f"${len(argument.encode())}\r\n{argument}\r\n" for argument in arguments])
+    if not "".join(keys).isascii():
+        return pack_all((verb, key, *arguments) for key in keys)
+    return (head + (tail + head).join([f"${len(key)}\r\n{key}\r\n" for key in keys]) + tail).encode()
+
+
+def raise_refusal(replies: Sequence[Any]) -> None:
+    """Raise the first error among `replies`."""
+    if Refusal in set(map(type, replies)):
+        raise next(reply for reply in replies if isinstance(reply, Refusal))
+
+
+def new_reader() -> hiredis.Reader:
+    return hiredis.Reader(
+        replyError=Refusal, encoding="utf-8", errors="surrogateescape", notEnoughData=Ellipsis
+    )
+
+
+class Wire:
+    """Replies are RESP2, decoded. Bytes that aren't UTF-8 become surrogates, which `pack` restores."""
+
+    def __init__(self, connection: redis.connection.AbstractConnection, address: str) -> None:
+        self._connection = connection
+        # redis-py has done the handshake. Its own send and read would reconnect, and are slow.
+        self._socket: socket.socket = connection._sock  # type: ignore[assignment]
+        self._reader = new_reader()
+        self.address = address
+
+    def call(self, *command: str | bytes | int | float) -> Any:
+        self.send(pack(command))
+        return self.read(1)[0]
+
+    def run(self, commands: Sequence[Command], *, check: bool = True) -> list[Any]:
+        """Pipeline the commands and return their replies."""
+        self.send(pack_all(commands))
+        return self.read(len(commands), check=check)
+
+    def send(self, payload: bytes) -> None:
+        try:
+            self._socket.sendall(payload)
+        except OSError as error:
+            raise self._lost(error) from error
+
+    def read(self, count: int, *, check: bool = True) -> list[Any]:
+        """The next `count` replies. With `check` off, an error is returned as a `Refusal` in its place."""
+        replies: list[Any] = []
+        gets = self._reader.gets
+        while (missing := count - len(replies)) > 0:
+            for _ in range(missing):
+                if (reply := gets()) is Ellipsis:
+                    self._reader.feed(self._receive())
+                    break
+                replies.append(reply)
+        if check:
+            raise_refusal(replies)
+        return replies
+
+    def close(self) -> None:
+        self._connection.disconnect()
+
+    def _receive(self) -> bytes:
+        try:
+            data = self._socket.recv(_READ_SIZE)
+        except OSError as error:
+            raise self._lost(error) from error
+        if not data:
+            raise self._lost(ConnectionError("the server closed it"))
+        return data
+
+    def _lost(self, error: OSError) -> Disconnected:
+        self.close()
+        reason = "no answer in time" if isinstance(error, TimeoutError) else error.strerror or error
+        return Disconnected(
+            f"lost the connection to {self.address}: {reason}",
+            hint="Check the server, and run the command again.",
+        )

@@ -1,0 +1,1 @@
+"""Cells in, the checked rows that Redis should hold out."""

@@ -1,0 +1,64 @@
+"""What the transform stage is given, and what it hands on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from etl.errors import Problem
+from etl.mapping.model import Mapping
+
+
+class Rows(NamedTuple):
+    """A DuckDB relation of stored text: `id`, then a column for each of the mapping's fields (f0, f1, …)."""
+
+    relation: str
+    mapping: Mapping
+
+
+class StoredRows(Protocol):
+    def __call__(self, ids: str | None, /) -> Rows | None:
+        """The table's rows in Redis under the mapping they were stored with, or None if it has none.
+
+        `ids` is a relation whose column `id` picks the rows; None reads them all.
+        """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    stored: StoredRows
+    other_table: Callable[[str], Rows | None]
+    """Another table's rows, as this command will leave them. None if it isn't loaded."""
+    merge: bool = False
+    whole: bool = False
+    """Give every row of the table even in a merge, because the mapping changed."""
+    max_errors: int = 0
+    formats: dict[str, str] = field(default_factory=dict)
+    """What earlier loads settled."""
+    from_file: tuple[str, ...] = ()
+    """The lookup fields that earlier files supplied themselves."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wanted:
+    """The rows that Redis should hold."""
+
+    mapping: Mapping
+    relation: str
+    """Columns `pos`, `id`, f0, f1, …; ids are distinct, and every value is valid stored text or NULL.
+
+    `pos` is distinct, starts near 0, has few gaps, and is cheap to filter by range: a table's rowid.
+    """
+    count: int
+    read: int
+    """How many records the files had, bad ones included."""
+    scope: str | None = None
+    """None if `relation` is the whole table. Else a relation whose column `id` lists the rows that the load
+    is about, each once: those that aren't in `relation` are to be deleted, and all others left alone."""
+    rejected: int = 0
+    problems: Sequence[Problem] = ()
+    """Why the first rejected rows were rejected."""
+    write_rejects: Callable[[Path], None] | None = None
+    formats: dict[str, str] = field(default_factory=dict)
+    from_file: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
