@@ -1,0 +1,12 @@
+# yaml-language-server: $schema=../docs/mapping.schema.json
+table: categories
+source: categories*
+id: ID
+key: "category:{id}"
+nulls: ["NULL"]
+fields:
+  ID: {from: CategoryID, type: int}
+  Name: {from: [CategoryName, Name]}
+  Description: {}
+indexes:
+  name: {field: Name, key: "category-name:{value}", spaces: "."}

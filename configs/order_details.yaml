@@ -1,0 +1,15 @@
+# yaml-language-server: $schema=../docs/mapping.schema.json
+table: order_details
+source: ["order?details*", "orderdetails*"]
+id: [OrderID, ProductID]
+key: "order-detail:{id}"
+nulls: ["NULL"]
+fields:
+  OrderID: {type: int}
+  ProductID: {type: int}
+  UnitPrice: {type: decimal}
+  Quantity: {type: int}
+  Discount: {type: decimal}
+indexes:
+  order: {field: OrderID, key: "order-detail-order:{value}"}
+  product: {field: ProductID, key: "order-detail-product:{value}"}

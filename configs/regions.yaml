@@ -1,0 +1,9 @@
+# yaml-language-server: $schema=../docs/mapping.schema.json
+table: regions
+source: ["regions*", "region.*"]
+id: ID
+key: "region:{id}"
+nulls: ["NULL"]
+fields:
+  ID: {from: RegionID, type: int}
+  Name: {from: RegionDescription}
