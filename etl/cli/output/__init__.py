@@ -1,0 +1,80 @@
+"""Prints typed rows as a table, CSV, TSV, JSON or JSON Lines."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import click
+
+from etl.cli.options import F
+from etl.cli.output.cells import Columns
+
+FORMATS = ("table", "csv", "tsv", "json", "jsonl")
+
+Rows = Sequence[Sequence[Any]]
+
+
+def output_options(command: F) -> F:
+    """Adds the parameters `format` and `raw`."""
+    command = click.option(
+        "--raw", is_flag=True, help="In CSV and TSV, leave text that looks like a formula as it is."
+    )(command)
+    return click.option(
+        "--format",
+        type=click.Choice(FORMATS, case_sensitive=False),
+        default="table",
+        metavar="FORMAT",
+        help="table (the default), csv, tsv, json or jsonl.",
+    )(command)
+
+
+def print_rows(header: Sequence[str], chunks: Iterable[Rows], format: str, *, raw: bool = False) -> None:
+    """Print each chunk as it comes. Only a table waits for the last, on disk, to learn its widths."""
+    columns = (list(zip(*rows, strict=True)) for rows in chunks if rows)
+    print_bytes(render(header, columns, format, raw=raw, width=terminal_width()))
+
+
+def print_counts(header: Sequence[str], rows: Rows, format: str, *, raw: bool = False, bar: int = 1) -> None:
+    """Like `print_rows`, but a table on a terminal gets bars for the counts in column number `bar`."""
+    width = terminal_width()
+    if format != "table" or width is None or not rows:
+        print_rows(header, [rows], format, raw=raw)
+        return
+    from etl.cli.output.table import with_bars
+
+    print_bytes(with_bars(header, list(zip(*rows, strict=True)), bar, width))
+
+
+def render(
+    header: Sequence[str],
+    chunks: Iterable[Columns],
+    format: str,
+    *,
+    raw: bool = False,
+    width: int | None = None,
+) -> Iterator[bytes]:
+    """UTF-8 for chunks of columns, none of them empty. `width` is the terminal's, if it goes to one."""
+    if format == "table":
+        from etl.cli.output.table import table
+
+        return table(header, chunks, width)
+    if format in ("json", "jsonl"):
+        from etl.cli.output.objects import json_array, json_lines
+
+        return (json_array if format == "json" else json_lines)(header, chunks)
+    from etl.cli.output.delimited import delimited
+
+    return delimited(header, chunks, "," if format == "csv" else "\t", raw=raw, terminal=width is not None)
+
+
+def print_bytes(blocks: Iterable[bytes]) -> None:
+    sys.stdout.flush()
+    for block in blocks:
+        sys.stdout.buffer.write(block)
+        sys.stdout.buffer.flush()
+
+
+def terminal_width() -> int | None:
+    """None where stdout is a pipe or a file."""
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else None

@@ -1,0 +1,185 @@
+"""Reads that all see one instant, made of plain read commands.
+
+Every write transaction raises its partition's version. A snapshot reads the version before its first read
+of a partition and after each one, in the same pipeline, and the work starts again if it has moved.
+"""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple, TypeVar
+
+from etl.errors import EtlError, ServerError
+from etl.store.catalog import Catalog, Table
+from etl.store.node import Node
+from etl.store.server import Server
+from etl.store.wire import Command, Disconnected, Refusal, Wire, pack, pack_all, raise_refusal
+
+T = TypeVar("T")
+
+_LONGEST_PAUSE_SECONDS = 0.05
+_BATCHES_AHEAD = 2
+
+
+class Read(NamedTuple):
+    """Packed commands on one partition of a table."""
+
+    table: Table
+    partition: int
+    payload: bytes
+    replies: int
+
+    @classmethod
+    def of(cls, table: Table, partition: int, commands: Sequence[Command]) -> "Read":
+        return cls(table, partition, pack_all(commands), len(commands))
+
+
+class _Moved(Exception):
+    """A table changed while it was being read."""
+
+    def __init__(self, table: str, *, layout: bool) -> None:
+        self.table = table
+        self.layout = layout
+
+
+_Sent = list[tuple[Wire, Read, str, bool]]
+
+
+class Snapshot:
+    """One attempt at reading. It keeps its connections until `at_one_instant` ends it."""
+
+    def __init__(self, server: Server, tables: dict[str, Table]) -> None:
+        self.server = server
+        self.tables = tables
+        self._states: dict[str, Any] = {}
+        self._touched: dict[str, Read] = {}
+        self._loans: ExitStack | None = None
+        self._wires: dict[Node, Wire] = {}
+        self._unread: deque[_Sent] = deque()
+
+    def run(self, table: Table, partition: int, commands: Sequence[Command]) -> list[Any]:
+        """A pipeline on one partition."""
+        return self.fan_out([Read.of(table, partition, commands)])[0]
+
+    def fan_out(self, reads: Sequence[Read], *, check: bool = True) -> list[list[Any]]:
+        """Each read's replies, in one round trip. With `check` off, errors come as `Refusal`s in place."""
+        self._drain()
+        self._send(reads)
+        return self._receive(check=check)
+
+    def stream(self, batches: Iterable[Sequence[Read]]) -> Iterator[list[list[Any]]]:
+        """`fan_out` for each batch, with the next already at the server. Make no other read meanwhile."""
+        self._drain()
+        waiting = 0
+        for reads in batches:
+            self._send(reads)
+            if (waiting := waiting + 1) > _BATCHES_AHEAD:
+                waiting -= 1
+                yield self._receive()
+        for _ in range(waiting):
+            yield self._receive()
+
+    def _send(self, reads: Sequence[Read]) -> None:
+        sent: _Sent = []
+        payloads: dict[Wire, list[bytes]] = {}
+        for read in reads:
+            key = read.table.state_key(read.partition)
+            state = pack(("HMGET", key, "layout", "version"))
+            if first := key not in self._touched:
+                self._touched[key] = read
+            wire = self._wire(self.server.node_of(key))
+            payloads.setdefault(wire, []).extend((state if first else b"", read.payload, state))
+            sent.append((wire, read, key, first))
+        self._unread.append(sent)
+        for wire, parts in payloads.items():
+            wire.send(b"".join(parts))
+
+    def _receive(self, *, check: bool = True) -> list[list[Any]]:
+        sent = self._unread[0]
+        answers = [wire.read(first + read.replies + 1, check=False) for wire, read, _, first in sent]
+        self._unread.popleft()
+        for replies, (_, read, key, first) in zip(answers, sent, strict=True):
+            if first:
+                self._states[key] = replies.pop(0)
+            before, after = self._states[key], replies.pop()
+            if before != after or isinstance(after, Refusal) or after[0] != read.table.record.layout:
+                raise_refusal((before, after))
+                raise _Moved(read.table.table, layout=after[0] != read.table.record.layout)
+        if check:
+            for replies in answers:
+                raise_refusal(replies)
+        return answers
+
+    def _drain(self) -> None:
+        """Finish a stream that its reader left early."""
+        while self._unread:
+            self._receive()
+
+    def _wire(self, node: Node) -> Wire:
+        if node not in self._wires:
+            if self._loans is None:
+                self._loans = ExitStack()
+            # Borrowing all at once, in one order, keeps threads from deadlocking on the pools.
+            for needed in sorted({node, *self.server.primaries()} - self._wires.keys(), key=id):
+                self._wires[needed] = self._loans.enter_context(needed.borrow())
+        return self._wires[node]
+
+    def _confirm(self, *, always: bool = False) -> None:
+        """Partitions were read at different times; they share an instant if none has moved since."""
+        self._drain()
+        reads = [Read(read.table, read.partition, b"", 0) for read in self._touched.values()]
+        seen = {read.table for read in reads}
+        reads += [Read(table, 0, b"", 0) for table in self.tables.values() if table not in seen]
+        if always or len(reads) > 1 or not seen:
+            self.fan_out(reads)
+
+    def _release(self) -> None:
+        if self._unread:
+            for wire in self._wires.values():
+                wire.close()
+        if self._loans:
+            self._loans.close()
+
+    def _attempt(self, work: Callable[["Snapshot"], T]) -> T:
+        try:
+            try:
+                result = work(self)
+            except EtlError as error:
+                # It may come only of an old record in the cache, or of a write between two reads.
+                if not isinstance(error, Disconnected):
+                    self._confirm(always=True)
+                raise
+            self._confirm()
+            return result
+        finally:
+            self._release()
+
+
+def at_one_instant(catalog: Catalog, names: Sequence[str], work: Callable[[Snapshot], T]) -> T:
+    """What `work` returns when the named tables held still while it read them.
+
+    `work` is called again after a write, a reshard or a failover, so it must show nothing to anyone. It takes
+    its tables from `snapshot.tables`, and talks to the server only through the snapshot.
+    """
+    server = catalog.server
+    outdated: str | None = None
+    deadline = pause = 0.0
+
+    def attempt() -> T:
+        tables = {name: (catalog.readable if name == outdated else catalog.cached)(name) for name in names}
+        return Snapshot(server, tables)._attempt(work)
+
+    while True:
+        try:
+            return server.following_cluster(attempt)
+        except _Moved as moved:
+            outdated = moved.table if moved.layout else None
+            deadline = deadline or time.monotonic() + server.timeout
+            if time.monotonic() > deadline:
+                raise ServerError(
+                    f"table {moved.table} kept changing for {server.timeout:g}s while it was being read",
+                    hint="Try again when its load or its writers have finished, or ask for fewer rows.",
+                ) from None
+        time.sleep(pause)
+        pause = min(2 * pause + 0.0005, _LONGEST_PAUSE_SECONDS)
