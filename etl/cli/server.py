@@ -1,0 +1,82 @@
+"""`etl server`: the private server."""
+
+import os
+
+import click
+
+from etl.cli.terminal import say
+from etl.store import daemon
+from etl.store.private import Site, ensure_running
+from etl.store.programs import last_program
+
+
+@click.group()
+def server() -> None:
+    """Start, stop or find the private server.
+
+    Commands start it by themselves when neither --url nor REDIS_URL names a server. It listens on a Unix
+    socket that only you can reach, and keeps its data in ETL_HOME, else in your data folder.
+
+    \b
+    Examples:
+      etl server status
+      redis-cli -s "$(etl server url --socket)" HGETALL product:1
+      etl server stop
+    """
+
+
+@server.command()
+def start() -> None:
+    """Start it, unless it is running.
+
+    \b
+    Example:
+      etl server start
+    """
+    say(f"The private server is running at {ensure_running()}")
+    if "REDIS_URL" in os.environ:
+        say("REDIS_URL is set, so commands use it only with --url private.")
+
+
+@server.command()
+def stop() -> None:
+    """Stop it. Its data stays for the next start.
+
+    \b
+    Example:
+      etl server stop
+    """
+    stopped = daemon.stop(Site.prepare())
+    say("Stopped the private server." if stopped else "The private server is not running.")
+
+
+@server.command()
+def status() -> None:
+    """Say whether it is running, and where its data is.
+
+    \b
+    Example:
+      etl server status
+    """
+    site = Site.prepare()
+    facts: dict[str, object] = {"state": "stopped"}
+    if daemon.is_running(site):
+        states = {"ready": "running", "loading": "reading its data", "silent": "not answering"}
+        facts = {"state": states[site.state()], "pid": daemon.process_id(site), "url": site.url}
+    if program := last_program(site.folder):
+        facts["program"] = f"{program} ({program.path})"
+    for name, fact in (facts | {"data": site.folder}).items():
+        say(f"{name:8} {fact}", err=False)
+
+
+@server.command()
+@click.option("--socket", "as_path", is_flag=True, help="Print the socket's path, for redis-cli -s.")
+def url(as_path: bool) -> None:
+    """Print its URL, starting it if need be.
+
+    \b
+    Example:
+      REDIS_URL="$(etl server url)" python app.py
+    """
+    address = ensure_running()
+    click.echo(Site.prepare().socket_path if as_path else address)
