@@ -13,12 +13,12 @@ from datetime import date, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-SEED = 1
+SEED = 9
 NULL = "NULL"
 
 Rows = Iterator[Sequence[object]]
 
-# City, region, country, street. A country that is listed twice is twice as common.
+# City, region, country, street.
 _PLACES = [
     ("Paris", NULL, "France", "{}, rue des Modèles"),
     ("Orléans", NULL, "France", "{}, allée du Gabarit"),

@@ -1,0 +1,120 @@
+"""Writes the mapping's JSON Schema from its model: `python -m scripts.mapping_schema`."""
+
+import json
+from pathlib import Path
+
+from msgspec import inspect
+
+from etl.mapping.model import Mapping
+from etl.store.kinds import KINDS
+
+PATH = Path(__file__).parents[1] / "docs" / "mapping.schema.json"
+
+# An editor types 5 and NULL as YAML does, where etl reads them as text.
+_SCALAR = {"type": ["string", "number", "boolean", "null"]}
+
+DESCRIPTIONS = {
+    "Mapping": {
+        "table": "The table's name: letters, digits, _ and -.",
+        "id": 'The field that tells rows apart. A list makes a composite id, joined with ":".',
+        "fields": "The fields of each row's hash.",
+        "indexes": "The indexes. Each name becomes a flag of `etl query`.",
+        "source": "The file names that this mapping takes, with * and ? as wildcards.",
+        "key": "The key of each row, with one {id}. Default: TABLE:{id}.",
+        "default": "This table wins when a query's flags fit several.",
+        "nulls": "Cells that mean null, besides the empty one.",
+        "csv": "How to read a file that needs telling.",
+        "timezone": "The zone of times that have no offset, such as Europe/Paris.",
+        "where": "A DuckDB SQL condition. Only the rows that meet it are kept.",
+        "on_duplicate": "What to do when different rows have one id.",
+        "mode": "mirror deletes the rows that the file lacks; merge keeps them.",
+        "op": "The column that marks a row of a delta file as deleted.",
+        "files": "With several files: load the latest, or load them all as parts.",
+        "max_deletes": "The most that a load may delete unasked: a share (10%) or a number of rows.",
+        "ready": "A marker file that must exist, such as {file}.done.",
+        "max_age": "Refuse a file older than this, such as 26h.",
+        "ttl": "The table expires this long after its last load, such as 7d.",
+        "changes": "Append each change to the stream TABLE-changes.",
+    },
+    "Field": {
+        "from": "The column's header, or several that it may have. Default: the field's name.",
+        "type": "How cells are checked and stored.",
+        "optional": "The column, or the table that a lookup reads, may be missing.",
+        "default": "The value to store in place of a null.",
+        "format": "How dates are spelled, such as %d/%m/%Y.",
+        "decimal": "The decimal mark of this column.",
+        "timezone": "The zone of this column's times that have no offset.",
+        "required": "A null is a bad row.",
+        "min": "The least value allowed.",
+        "max": "The greatest value allowed.",
+        "pattern": "A regular expression that the whole value must match.",
+        "one_of": "The values allowed.",
+        "references": "A table in which this value must be an id.",
+        "lookup": "TABLE.FIELD to copy, from the row whose id is in the field `by`.",
+        "by": "The field that holds the id for `lookup`.",
+        "expr": "A DuckDB SQL expression over the other fields.",
+    },
+    "Index": {
+        "field": "The field to index.",
+        "type": "The kind of index.",
+        "key": "The key, with one {value} unless it is a range. Default: TABLE-NAME:{value}, TABLE-all:NAME.",
+        "spaces": "What a space in the value becomes in the key.",
+        "ignore_case": "Keys are in lower case, and queries match in any case.",
+        "split": "Cut the text at this separator, and index each part.",
+        "order": "The field that orders a list's members.",
+        "member": "Whether members are rows' ids or their whole keys.",
+    },
+    "CsvOptions": {
+        "delimiter": "The column separator.",
+        "encoding": "Any encoding that Python knows. Default: UTF-8.",
+        "decimal": "The decimal mark of every column.",
+        "columns": "The columns of a file that has no header.",
+    },
+    "Operation": {
+        "from": "The column's header.",
+        "delete": "The values that mean delete.",
+    },
+}
+
+
+def _schema_of(type: inspect.Type) -> dict:
+    match type:
+        case inspect.UnionType(types=(first, inspect.NoneType())):
+            return _schema_of(first)
+        case inspect.StructType():
+            return _struct_schema(type)
+        case inspect.DictType():
+            return {"type": ["object", "null"], "additionalProperties": _schema_of(type.value_type)}
+        case inspect.VarTupleType():
+            return {"anyOf": [_SCALAR, {"type": "array", "items": _SCALAR}]}
+        case inspect.LiteralType():
+            return {"enum": list(type.values)}
+        case inspect.BoolType():
+            return {"enum": [True, False, "yes", "no", "on", "off"]}
+        case inspect.StrType():
+            return _SCALAR
+    raise TypeError(f"no schema for {type}")
+
+
+def _struct_schema(struct: inspect.StructType) -> dict:
+    properties = {}
+    for field in struct.fields:
+        description = DESCRIPTIONS[struct.cls.__name__][field.encode_name]
+        properties[field.encode_name] = {"description": description} | _schema_of(field.type)
+        if isinstance(field.default, str | bool):
+            properties[field.encode_name]["default"] = field.default
+    required = [field.encode_name for field in struct.fields if field.required]
+    shape = {"type": "object", "required": required} if required else {"type": ["object", "null"]}
+    return shape | {"additionalProperties": False, "properties": properties}
+
+
+def schema_text() -> str:
+    schema = _schema_of(inspect.type_info(Mapping))
+    index_type = schema["properties"]["indexes"]["additionalProperties"]["properties"]["type"]
+    index_type.update(type="string", enum=list(KINDS))
+    head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "etl mapping"}
+    return json.dumps(head | schema, indent=2) + "\n"
+
+
+if __name__ == "__main__":
+    PATH.write_text(schema_text())
