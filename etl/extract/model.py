@@ -39,7 +39,7 @@ class Cells:
     Blank records are left out. The next stage may change or drop the table.
     """
     header: Sequence[str]
-    """The name of each column."""
+    """The name of each column: `column3` if it has none, and `name (2)` if it repeats another's."""
     columns: dict[str, str]
     """The column (c0, c1, …) of each field that the file has."""
     op_column: str | None = None
@@ -50,6 +50,8 @@ class Cells:
     delimiter: str | None = None
     """None where the source isn't delimited text."""
     final_line_end: bool = True
+    path: Path | None = None
+    """None where the input came through a pipe."""
 
 
 @dataclass(frozen=True, kw_only=True)

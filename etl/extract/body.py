@@ -1,0 +1,186 @@
+"""The rows below the header, read into DuckDB.
+
+DuckDB reads a plain copy strictly. If it refuses, or might misread, `Grammar` walks the copy, sets the
+malformed rows aside, and gives DuckDB the rest.
+"""
+
+import bisect
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import duckdb
+
+from etl.engine import Engine
+from etl.errors import counted
+from etl.extract import limits
+from etl.extract.cleaning import Survey
+from etl.extract.malformed import MalformedRows
+from etl.extract.model import MalformedRow
+from etl.extract.records import Grammar, Record, Run
+from etl.extract.shape import Shape
+from etl.extract.text import BLOCK_SIZE, Text
+from etl.mapping.columns import literal
+from etl.progress import Advance
+
+REASON_COLUMN = "etl_reject_reason"
+_REASON = re.compile(r"line [0-9][0-9,]*[:,]")
+_FORMULA_GUARD = re.compile(r"^'(?='*[-=+@\t\r])")
+_AROUND_REPEATED_HEADER = '\ufeff"'
+
+
+class Body:
+    def __init__(self, engine: Engine, text: Text, shape: Shape, *, line_offset: int | None) -> None:
+        """With a `line_offset`, the text was made from another format, and its records count as lines."""
+        self._engine = engine
+        self._text = text
+        self._shape = shape
+        self._grammar = Grammar(shape.delimiter, breaks_are_lines=line_offset is None)
+        self._survey = Survey(shape.delimiter)
+        self._copy = engine.path(".csv")
+        self._above = "".join(record.text for record in shape.above)
+        lines_above = self._above.count("\n") if line_offset is None else len(shape.above) + line_offset
+        self._first_line = lines_above + 1
+        self._has_reasons = shape.header[-1].strip() == REASON_COLUMN
+        self.header = shape.header[:-1] if self._has_reasons else shape.header
+        self.malformed: Sequence[MalformedRow] = ()
+        self.final_line_end = True
+        self.count = 0
+
+    def read(self, nulls: Sequence[str], advance: Advance) -> str:
+        """Make the table of cells, and return its name."""
+        self._make_copy(advance)
+        if not (self._survey.needs_care or self._has_reasons):
+            try:
+                return self._table(self._copy, nulls, limits.ROW_BYTES - 1)
+            except (duckdb.InvalidInputException, duckdb.NotImplementedException):
+                pass
+        tidied = self._tidied()
+        table = self._table(tidied, nulls, 2 * limits.ROW_BYTES + 4 * limits.COLUMNS)
+        tidied.unlink()
+        return table
+
+    def lines(self, positions: Sequence[int]) -> list[int]:
+        """The line on which each of these rows of the table starts."""
+        if not positions:
+            return []
+        if sum(block.count(b"\n") for block in self._blocks()) == self.count:
+            return [self._first_line + position for position in positions]
+        last, position = max(positions), 0
+        starts: list[int] = []
+        offsets: list[int] = []
+        for found in self._walk():
+            if position > last:
+                break
+            if isinstance(found, Record) and self._fault(found):
+                continue
+            if not offsets or offsets[-1] != found.line - position:
+                starts.append(position)
+                offsets.append(found.line - position)
+            position += found.text.count("\n") if isinstance(found, Run) else 1
+        return [position + offsets[bisect.bisect(starts, position) - 1] for position in positions]
+
+    def _make_copy(self, advance: Advance) -> None:
+        with self._copy.open("wb") as copy:
+            for block in filter(None, self._text.blocks(skip_bytes=len(self._above.encode()))):
+                self._survey.add(block)
+                self.final_line_end = block.endswith(b"\n")
+                advance(copy.write(block))
+                if len(block) > limits.ROW_BYTES and max(map(len, block.split(b"\n"))) > limits.ROW_BYTES:
+                    # The walk will refuse this line, so the rest of the file is of no use.
+                    self._survey.needs_care = True
+                    break
+            if not self.final_line_end:
+                copy.write(b"\n")
+            self._engine.expect(copy.tell())
+
+    def _blocks(self) -> Iterator[bytes]:
+        with self._copy.open("rb") as copy:
+            while block := copy.read(BLOCK_SIZE) + copy.readline():
+                yield block
+
+    def _walk(self) -> Iterator[Record | Run]:
+        """The records, without blank ones and repeats of the header."""
+        runs = None
+        if not self._has_reasons:
+            runs = self._grammar.run_pattern(len(self.header), self._shape.empty_columns, self.header)
+        blocks = self._text.decoded(self._blocks(), self._first_line)
+        for found in self._grammar.walk(self._text, blocks, self._first_line, runs):
+            if isinstance(found, Run):
+                yield found
+                continue
+            record = self._without_reason(found) if self._has_reasons else found
+            if "".join(record.cells).strip() and not self._repeats_header(record.cells):
+                yield record
+
+    def _without_reason(self, record: Record) -> Record:
+        """A line of a rejects file as the original had it. Mending it may have removed its reason."""
+        cells = record.cells
+        # A spreadsheet pads every line to the longest, so the reason needn't be the last cell.
+        last = max((n for n, cell in enumerate(cells) if cell.strip()), default=0)
+        if _REASON.match(cells[last].strip()):
+            cells = cells[:last]
+        elif last < len(self.header):
+            cells = cells[: len(self.header)]
+        return record._replace(cells=[_FORMULA_GUARD.sub("", cell) for cell in cells])
+
+    def _repeats_header(self, cells: list[str]) -> bool:
+        """Files that were joined end to end each bring their header."""
+        first, *others = self.header
+        same = bool(others) and cells[1 : len(self.header)] == others
+        return same and cells[0].strip(_AROUND_REPEATED_HEADER) == first
+
+    def _fault(self, record: Record) -> str | None:
+        width = len(self.header)
+        expected = width if self._has_reasons else width + self._shape.empty_columns
+        if len(record.cells) == expected and not "".join(record.cells[width:]).strip():
+            return None
+        found = f"has {counted(len(record.cells), 'cell')}"
+        if len(record.cells) < width:
+            return f"{found}, but the header has {width}"
+        if len(record.cells) < expected:
+            return f"{found}, but the other rows have {expected}"
+        return f"{found}, but the header has {width}; quote any cell that holds {self._shape.delimiter!r}"
+
+    def _tidied(self) -> Path:
+        path = self._engine.path(".csv")
+        self.malformed = malformed = MalformedRows(self._text.file.name, self._engine.path(".jsonl"))
+        with path.open("w", encoding="utf-8", newline="") as tidied, malformed.writer() as aside:
+            for found in self._walk():
+                if isinstance(found, Run):
+                    tidied.write(found.text)
+                elif fault := self._fault(found):
+                    malformed.add(aside, found.line, fault, found.cells)
+                else:
+                    padding = [""] * (self._shape.empty_columns + len(self.header) - len(found.cells))
+                    tidied.write(self._grammar.join(found.cells + padding))
+        return path
+
+    def _table(self, path: Path, nulls: Sequence[str], longest: int) -> str:
+        columns = [f"c{number}" for number in range(len(self.header) + self._shape.empty_columns)]
+        kept, beyond = columns[: len(self.header)], columns[len(self.header) :]
+        trimmed = self._survey.trimmed
+        wanted = f"coalesce({', '.join(map(trimmed, kept))}) IS NOT NULL"
+        if len(kept) > 1:
+            same = [f"{column} = {literal(name)}" for column, name in zip(kept, self.header, strict=True)]
+            first = f"trim(c0, {literal(_AROUND_REPEATED_HEADER)}) = {literal(self.header[0])}"
+            wanted = f"CASE WHEN {' AND '.join(same[1:])} THEN NOT {first} AND {wanted} ELSE {wanted} END"
+        if beyond:
+            extra = f"{trimmed('concat(' + ', '.join(beyond) + ')')} IS NOT NULL"
+            wanted = f"CASE WHEN {extra} THEN error('ragged') ELSE {wanted} END"
+        types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
+        # With an empty `nullstr`, DuckDB would drop a row's extra cells when they are empty.
+        source = (
+            f"read_csv({literal(str(path))}, auto_detect = false, header = false, strict_mode = true, "
+            f"columns = {{{types}}}, "
+            f"delim = {literal(self._shape.delimiter)}, quote = '\"', escape = '\"', new_line = '\\n', "
+            f"nullstr = '\r', hive_partitioning = false, max_line_size = {longest}, "
+            f"buffer_size = {min(2 * longest, path.stat().st_size + longest)})"
+        )
+        cells = ", ".join(f"{trimmed(column)} AS {column}" for column in kept)
+        finished = ", ".join(f"{self._survey.finished(column, nulls)} AS {column}" for column in kept)
+        name = self._engine.name("cells")
+        self.count = self._engine.value(
+            f"CREATE TABLE {name} AS SELECT {finished} FROM (SELECT {cells} FROM {source} WHERE {wanted})"
+        )
+        return name

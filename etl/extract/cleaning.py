@@ -1,0 +1,62 @@
+"""SQL that trims and normalises cells, doing only what the text at hand can need."""
+
+import unicodedata
+from collections.abc import Sequence
+
+from etl.mapping.columns import literal
+
+# What `str.strip` removes: the spaces that DuckDB's quick `trim` knows, and the rest.
+_SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
+_OTHER_BLANKS = "\t\n\v\f\r\x1c\x1d\x1e\x1f\x85\u2028\u2029"
+_PLAIN_BYTES = b"\n" + bytes(range(0x20, 0x7F))
+_FIRST_COMBINING = "\u0300"
+
+
+class Survey:
+    """What a cheap look at every block of a file has shown."""
+
+    def __init__(self, delimiter: str) -> None:
+        self._delimiter = delimiter
+        self._plain = _PLAIN_BYTES + (delimiter.encode() if delimiter.isascii() else b"")
+        self._unusual: set[str] = set()
+        self._quoted = False
+        self.needs_care = False
+        """The text may hold something that DuckDB would let pass or misread."""
+
+    def add(self, block: bytes) -> None:
+        try:
+            self._unusual.update(block.translate(None, self._plain).decode())
+        except UnicodeDecodeError:
+            self.needs_care = True
+        if b'"' in block:
+            self._quoted = True
+            # DuckDB allows one space before a quote, and joins two quoted parts that spaces divide.
+            spaced = b' "' in block and (b'  "' in block or b'" "' in block or self._delimiter == " ")
+            self.needs_care |= spaced or ("\t" in self._unusual and (b'\t"' in block or b'\t "' in block))
+        self.needs_care |= "\0" in self._unusual
+
+    def trimmed(self, cell: str) -> str:
+        """The cell without padding, or NULL if that leaves nothing."""
+        present = self._unusual | {" "} | ({"\n", self._delimiter} if self._quoted else set())
+        blanks = sorted(present.intersection(_SPACES + _OTHER_BLANKS))
+        padded = [f"{cell} < '!'", *(f"suffix({cell}, {literal(blank)})" for blank in blanks)]
+        padded += [f"prefix({cell}, {literal(blank)})" for blank in blanks if blank > " "]
+        trim = f"trim({cell})"
+        if others := [f"contains({cell}, {literal(blank)})" for blank in blanks if blank in _OTHER_BLANKS]:
+            trim = f"if({' OR '.join(others)}, trim({cell}, {literal(''.join(blanks))}), {trim})"
+        return f"CASE WHEN {' OR '.join(padded)} THEN nullif({trim}, '') ELSE {cell} END"
+
+    def finished(self, trimmed: str, nulls: Sequence[str]) -> str:
+        """A trimmed cell in NFC, or NULL if it is one of `nulls`."""
+        cell = f"nfc_normalize({trimmed})" if any(map(_may_change, self._unusual)) else trimmed
+        if not nulls:
+            return cell
+        return f"CASE WHEN {cell} IN ({', '.join(map(literal, nulls))}) THEN NULL ELSE {cell} END"
+
+
+def _may_change(character: str) -> bool:
+    """Whether NFC can alter text that holds this character. Hangul's vowels and finals join as marks do."""
+    if character < _FIRST_COMBINING:
+        return False
+    joins = unicodedata.category(character) in ("Mn", "Mc", "Cn") or "\u1160" <= character <= "\u11ff"
+    return joins or not unicodedata.is_normalized("NFC", character)

@@ -1,0 +1,11 @@
+"""The largest input that is read. docs/files.md states the same figures."""
+
+ROW_BYTES = 8_000_000
+"""A row, and so also a line and a cell."""
+COLUMNS = 2_000
+TITLE_ROWS = 100
+"""How far down the header is looked for."""
+SHEET_CELLS = 100_000_000
+
+ROW_TOO_LONG = f"the row is longer than the limit of {ROW_BYTES // 1_000_000} MB"
+TOO_MANY_COLUMNS = f"there are more columns than the limit of {COLUMNS:,}"

@@ -1,0 +1,190 @@
+"""Finding the mapping for a file."""
+
+import functools
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from etl.errors import UsageError, quoted
+from etl.extract import names
+from etl.extract.columns import Columns
+from etl.extract.model import ReadOptions
+from etl.extract.reader import Reader
+from etl.mapping.headers import header_key
+from etl.mapping.model import Field, Mapping
+from etl.mapping.names import is_name
+from etl.mapping.parse import bundled_paths, check_mapping, read_mapping
+from etl.store.catalog import Record
+
+CONFIGS = Path("configs")
+BUNDLED_NAME_START = 5
+"""A bundled mapping is parsed only for a file whose name starts with this many letters of its own."""
+_NONE, _IDS, _WHOLE = range(3)
+"""How many of the columns that a mapping needs a file has."""
+
+
+class Choice(NamedTuple):
+    table: str
+    mapping: Mapping | None
+    origin: str
+    inferred: bool = False
+    by_name: bool = False
+    """It was the file's name that led here, and names can mislead."""
+    notes: tuple[str, ...] = ()
+
+
+class Mappings:
+    """The mappings within a command's reach. None is read before it is needed."""
+
+    def __init__(self, options: ReadOptions, stored: Callable[[], dict[str, Record]]) -> None:
+        self._options = options
+        self._stored = stored
+        if options.table is not None:
+            check_table_name(options.table)
+
+    def choose(self, reader: Reader) -> Choice:
+        if self._options.mapping is not None:
+            return self._given
+        if table := self._options.table:
+            if known := self._known.get(table):
+                return known
+            bundled = self._bundled(reader, lambda name: name == table)
+            return bundled[0] if bundled else Choice(table, None, "inferred", inferred=True)
+        name = reader.file.name
+        if reader.file.piped:
+            raise UsageError(
+                "piped input has no name to find its table by",
+                file=name,
+                hint="Name the table with --table NAME, or give --mapping FILE.",
+            )
+        return self._by_name(reader, name)._replace(by_name=True)
+
+    def _by_name(self, reader: Reader, name: str) -> Choice:
+        known = self._taking(name)
+        fits = {choice.table: _fit(choice, reader) for choice in known}
+        if _WHOLE not in fits.values():
+            start = names.stem(name).casefold()[:BUNDLED_NAME_START]
+            for choice in self._bundled(reader, lambda table: table[:BUNDLED_NAME_START] == start):
+                if choice.mapping and names.fits_source(name, choice.mapping.source):
+                    return self._known.get(choice.table, choice)
+        table = names.table_name(name)
+        if not known:
+            return Choice(table, None, "inferred", inferred=True)
+
+        def rank(choice: Choice) -> tuple[int, bool, bool]:
+            return fits[choice.table], choice.origin != "stored", choice.table == table
+
+        best = [choice for choice in known if rank(choice) == max(map(rank, known))]
+        if len(best) > 1 and fits[best[0].table] != _NONE:
+            raise UsageError(
+                f"the file fits the tables {' and '.join(choice.table for choice in best)}",
+                file=name,
+                hint="Choose one with --table NAME, or narrow `source:` in their mappings.",
+            )
+        return best[0]
+
+    def _taking(self, name: str) -> list[Choice]:
+        """The configured and stored mappings whose `source` or table has this file's name."""
+        return [
+            choice
+            for choice in self._known.values()
+            if choice.table == names.table_name(name)
+            or (choice.mapping and names.fits_source(name, choice.mapping.source))
+        ]
+
+    @functools.cached_property
+    def _given(self) -> Choice:
+        given, table = self._options.mapping, self._options.table
+        assert given is not None
+        if isinstance(given, Mapping):
+            check_mapping(given)
+            mapping, origin = given, "given"
+        else:
+            mapping, origin = read_mapping(Path(given)), str(given)
+        if table in (None, mapping.table):
+            return Choice(mapping.table, mapping, origin)
+        assert table
+        has_keys = mapping.key or any(index.key for index in mapping.indexes.values())
+        note = f"the mapping's key patterns are table {mapping.table}'s, so rows go to {table}:ID"
+        return Choice(table, _renamed(mapping, table), origin, notes=(note,) if has_keys else ())
+
+    @functools.cached_property
+    def _known(self) -> dict[str, Choice]:
+        """Each table's mapping from ./configs/, or else from Redis."""
+        known: dict[str, Choice] = {}
+        for path in configured_paths():
+            mapping = read_mapping(path)
+            if mapping.table in known:
+                raise UsageError(
+                    f"{known[mapping.table].origin} and {path} are both mappings of table {mapping.table}",
+                    hint="Remove one, or choose one with --mapping.",
+                )
+            known[mapping.table] = Choice(mapping.table, mapping, str(path))
+        for table, record in self._stored().items():
+            known.setdefault(table, Choice(table, record.mapping, "stored", inferred=record.inferred))
+        return known
+
+    def _bundled(self, reader: Reader, wanted: Callable[[str], bool]) -> list[Choice]:
+        mappings = [read_mapping(path) for path in bundled_paths() if wanted(path.stem)]
+        return [Choice(m.table, m, "bundled") for m in mappings if _is_sample_data(m, reader)]
+
+
+def check_table_name(table: str) -> None:
+    if not is_name(table):
+        raise UsageError(f"{quoted(table)} can't name a table", hint="Use letters, digits, _ and -.")
+
+
+def configured_paths() -> list[Path]:
+    """The mappings in ./configs/. Other programs keep their YAML in folders of that name too."""
+    found = sorted(os.listdir(CONFIGS)) if os.path.isdir(CONFIGS) else []
+    paths = [CONFIGS / name for name in found if name.endswith((".yaml", ".yml")) and name[0] != "."]
+    own_keys = re.compile(rb"""(?:^|[{,] *|\xbf)["']?(?:table|fields)["']? *:""", re.MULTILINE)
+    return [
+        path for path in paths if path.is_file() and own_keys.search(path.read_bytes().replace(b"\0", b""))
+    ]
+
+
+def _fit(choice: Choice, reader: Reader) -> int:
+    assert choice.mapping
+    columns = Columns(choice.mapping, reader.header(choice.mapping))
+    if not columns.missing(merge=choice.mapping.mode == "merge"):
+        return _WHOLE
+    return _NONE if columns.missing(merge=True) else _IDS
+
+
+def _is_sample_data(mapping: Mapping, reader: Reader) -> bool:
+    """Whether a bundled mapping fits. Anyone's file may have `id` and `name`, so those prove nothing."""
+    header = reader.header(mapping)
+    columns = Columns(mapping, header)
+    if columns.missing(merge=False):
+        return False
+    left_out = sum(1 for position in columns.unmapped if header[position].strip())
+    plain_id = any(header_key(header[columns.of_field[name]]) == "id" for name in mapping.id)
+    return not plain_id or left_out * 4 < len(columns.of_field)
+
+
+def _renamed(mapping: Mapping, table: str) -> Mapping:
+    """The mapping for a second table, which must claim none of the first one's keys, files or queries."""
+
+    def pointing_home(field: Field) -> Field:
+        if field.references == mapping.table:
+            field = replace(field, references=table)
+        if field.lookup_target and field.lookup_target[0] == mapping.table:
+            field = replace(field, lookup=f"{table}.{field.lookup_target[1]}")
+        return field
+
+    renamed = replace(
+        mapping,
+        table=table,
+        key=None,
+        source=(),
+        default=False,
+        fields={name: pointing_home(field) for name, field in mapping.fields.items()},
+        indexes={name: replace(index, key=None) for name, index in mapping.indexes.items()},
+    )
+    check_mapping(renamed)
+    return renamed

@@ -1,0 +1,142 @@
+"""Reading a table's files into cells."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from etl.engine import Engine
+from etl.errors import DataError, UsageError
+from etl.extract.columns import Columns, listed
+from etl.extract.guards import check_arrival
+from etl.extract.match import Match
+from etl.extract.model import Cells, Extract, ReadOptions
+from etl.extract.paths import find_files
+from etl.extract.reader import Reader
+from etl.extract.sources import JSON_LINES
+from etl.mapping.headers import header_key
+from etl.mapping.model import Mapping
+from etl.progress import Progress
+
+# Years and other short numbers do name columns, but not the first one.
+_NUMBER = r"[-+]?[0-9]+([-.,/:][0-9]+)*"
+_NUMBER_THAT_NAMES_NO_COLUMN = r"[-+]?([0-9]{5}|[0-9]{7}|[0-9]{9,}|[0-9]+[.,][0-9]{2,})"
+
+
+def read_match(
+    engine: Engine, match: Match, options: ReadOptions, progress: Progress, *, merge: bool
+) -> Extract:
+    """Check and read all of a table's files, and infer what its mapping leaves open."""
+    choice, mapping = match.choice, match.mapping
+    merge = merge or (mapping is not None and mapping.mode == "merge")
+    for reader in match.readers:
+        _check(reader, match, merge=merge)
+    files = [reader.read(mapping, progress) for reader in match.readers]
+    notes = [*choice.notes, *match.notes, *(note for reader in match.readers for note in reader.notes)]
+    unnamed = [_empty_unnamed(engine, r, mapping, c) for r, c in zip(match.readers, files, strict=True)]
+    if mapping is None or (choice.inferred and _unmapped(mapping, files, unnamed)):
+        from etl.extract.infer import infer
+
+        with progress.stage(f"inferring {match.table}"):
+            inference = infer(engine, match.table, files, ignored=unnamed, base=mapping)
+        mapping = inference.mapping
+        notes += inference.notes
+    return Extract(
+        mapping=mapping,
+        origin=choice.origin,
+        inferred=choice.inferred,
+        files=[_with_fields(engine, cells, mapping) for cells in files],
+        unmapped=_unmapped(mapping, files, unnamed),
+        notes=notes,
+    )
+
+
+def read_file(engine: Engine, path: str | Path, options: ReadOptions, progress: Progress) -> Cells:
+    """One file with no mapping: every column is a field of its own name."""
+    files = find_files([path], engine, private=False)
+    if len(files) > 1:
+        raise UsageError(f"the folder has {len(files)} files", file=str(path), hint="Name one of them.")
+    reader = Reader(engine, files[0], options)
+    _check_own_header(reader)
+    cells = reader.read(None, progress)
+    ignored = _empty_unnamed(engine, reader, None, cells)
+    columns = {name: f"c{at}" for at, name in enumerate(cells.header) if name not in ignored}
+    return dataclasses.replace(cells, columns=columns)
+
+
+def _check(reader: Reader, match: Match, *, merge: bool) -> None:
+    """Everything that can be refused before the file is read through."""
+    file, mapping = reader.file, match.mapping
+    if reader.is_rejects and not merge:
+        raise UsageError(
+            "a rejects file holds only some of a table's rows", file=file.name, hint="Load it with --merge."
+        )
+    if mapping is None:
+        _check_own_header(reader)
+        return
+    if not reader.is_rejects:
+        check_arrival(file, mapping)
+    if not (header := reader.header(mapping)):
+        return
+    columns = Columns(mapping, header)
+    columns.refuse_missing(file.name, match.choice.origin, merge=merge, chosen_by_name=match.choice.by_name)
+    if not match.choice.inferred:
+        columns.refuse_twins(file.name)
+    if merge and reader.source is JSON_LINES:
+        from etl.extract.sources.jsonl import refuse_missing_keys
+
+        refuse_missing_keys(
+            reader.text(None),
+            [header[position] for position in columns.of_field.values()],
+            None if columns.op is None else header[columns.op],
+            mapping.op.delete if mapping.op else (),
+        )
+
+
+def _check_own_header(reader: Reader) -> None:
+    """With no mapping to compare it with, a first row would pass for the header and be lost."""
+    header = [cell.strip() for cell in reader.header(None)]
+    if not header:
+        raise DataError("the file is empty", file=reader.file.name, hint="It needs a header and some rows.")
+    if reader.source and reader.source.own_header:
+        return
+    if re.fullmatch(_NUMBER, header[0]) or any(re.fullmatch(_NUMBER_THAT_NAMES_NO_COLUMN, c) for c in header):
+        raise DataError(
+            f"the first line looks like a row, not a header: {listed(header)}",
+            file=reader.file.name,
+            hint="Add a header line, or give a --mapping, in which `csv: {columns: [A, B]}` stands for one.",
+        )
+
+
+def _empty_unnamed(engine: Engine, reader: Reader, mapping: Mapping | None, cells: Cells) -> set[str]:
+    """The columns that are only the trace of trailing separators."""
+    unnamed = [at for at, cell in enumerate(reader.header(mapping)) if not header_key(cell)]
+    if not unnamed:
+        return set()
+    [counts] = engine.rows(f"SELECT {', '.join(f'count(c{at})' for at in unnamed)} FROM {cells.table}")
+    return {cells.header[at] for at, count in zip(unnamed, counts, strict=True) if not count}
+
+
+def _unmapped(mapping: Mapping, files: Sequence[Cells], ignored: Sequence[set[str]]) -> list[str]:
+    names = (
+        cells.header[position]
+        for cells, empty in zip(files, ignored, strict=True)
+        for position in Columns(mapping, cells.header).unmapped
+        if cells.header[position] not in empty
+    )
+    return list(dict.fromkeys(names))
+
+
+def _with_fields(engine: Engine, cells: Cells, mapping: Mapping) -> Cells:
+    if not cells.header:
+        # An empty file is a table of no rows, which the guard against deletes then judges.
+        header = [(*field.columns, name)[0] for name, field in mapping.fields.items() if not field.expr]
+        header += [mapping.op.column] if mapping.op else []
+        table = engine.table_of("cells", [f"c{position}" for position in range(len(header))], [])
+        cells = dataclasses.replace(cells, table=table, header=header)
+    columns = Columns(mapping, cells.header)
+    return dataclasses.replace(
+        cells,
+        columns={name: f"c{position}" for name, position in columns.of_field.items()},
+        op_column=None if columns.op is None else f"c{columns.op}",
+    )

@@ -1,0 +1,126 @@
+"""One file, from its bytes to its header and its cells."""
+
+import functools
+import importlib
+from collections.abc import Callable, Sequence
+
+from etl.engine import Engine
+from etl.errors import counted, quoted
+from etl.extract import names
+from etl.extract.body import REASON_COLUMN, Body
+from etl.extract.columns import Columns, column_names
+from etl.extract.input import InputFile
+from etl.extract.model import Cells, ReadOptions
+from etl.extract.shape import (
+    Sample,
+    Shape,
+    samples,
+    shape_on_first_line,
+    shape_with_header,
+    shape_without_header,
+)
+from etl.extract.sources import SOURCES, Conversion, Source
+from etl.extract.text import Text, checked_encoding
+from etl.mapping.headers import header_key
+from etl.mapping.model import CsvOptions, Mapping
+from etl.progress import Progress
+
+
+class Reader:
+    def __init__(self, engine: Engine, file: InputFile, options: ReadOptions) -> None:
+        self.file = file
+        self.is_rejects = names.is_rejects(file.name)
+        self.notes: list[str] = []
+        self._engine = engine
+        self._options = options
+        self._samples: dict[tuple[str, str | None], list[Sample]] = {}
+
+    @functools.cached_property
+    def source(self) -> Source | None:
+        """None for delimited text. The first bytes decide only where the name doesn't."""
+        suffix = names.suffix(self.file.name)
+        if named := next((source for source in SOURCES if suffix in source.suffixes), None):
+            return named
+        with self.file.open() as binary:
+            start = binary.read(8).removeprefix(b"\xef\xbb\xbf")
+        return next((source for source in SOURCES if start.startswith(source.starts)), None)
+
+    def header(self, mapping: Mapping | None) -> Sequence[str]:
+        """The header's cells. Of delimited text, only the start is read."""
+        with self.file.unchanged():
+            return [cell for cell in self._shape(mapping).header if cell.strip() != REASON_COLUMN]
+
+    def read(self, mapping: Mapping | None, progress: Progress) -> Cells:
+        """The file's cells, with no field given its column yet."""
+        with self.file.unchanged():
+            shape = self._shape(mapping)
+            if not shape.header:
+                table = self._engine.table("cells", "SELECT NULL::VARCHAR AS c0 LIMIT 0")
+                return Cells(file=self.file.name, table=table, header=(), columns={}, count=0, lines=list)
+            if shape.titles:
+                self.notes.append(
+                    f"{self.file.name}: passed over {counted(len(shape.titles), 'line')} above the header, "
+                    f"from {quoted(shape.titles[0].text.strip().rstrip(shape.delimiter))}"
+                )
+            text = self._table_text(mapping)
+            offset = None if self.source is None else -self.source.own_header
+            body = Body(self._engine, text, shape, line_offset=offset)
+            size = None if text.file.name.lower().endswith(".gz") else text.file.found_as.st_size
+            with progress.stage(f"reading {self.file.name}", size, "B") as advance:
+                table = body.read(mapping.nulls if mapping else (), advance)
+        return Cells(
+            file=self.file.name,
+            table=table,
+            header=column_names(body.header),
+            columns={},
+            count=body.count,
+            lines=body.lines,
+            malformed=body.malformed,
+            delimiter=None if self.source else shape.delimiter,
+            final_line_end=body.final_line_end,
+            path=None if self.file.piped else self.file.path,
+        )
+
+    def text(self, mapping: Mapping | None) -> Text:
+        """The file itself, as text."""
+        if self.is_rejects:
+            return Text(self.file, bad_byte_hint="A rejects file is always UTF-8. Save it as that.")
+        return Text(self.file, checked_encoding(self._options.encoding or self._csv(mapping).encoding))
+
+    def _csv(self, mapping: Mapping | None) -> CsvOptions:
+        return mapping.csv if mapping and not self.source and not self.is_rejects else CsvOptions()
+
+    def _table_text(self, mapping: Mapping | None) -> Text:
+        return self._converted if self.source else self.text(mapping)
+
+    @functools.cached_property
+    def _converted(self) -> Text:
+        assert self.source
+        job = Conversion(self._engine, self.text(None), self._engine.path(".csv"), self.notes)
+        importlib.import_module(f"etl.extract.sources.{self.source.module}").convert(job)
+        return Text(InputFile.at(job.target, self.file.name), bad_byte_hint="Remove it from the value.")
+
+    def _shape(self, mapping: Mapping | None) -> Shape:
+        text, csv = self._table_text(mapping), self._csv(mapping)
+        key = (text.encoding, csv.delimiter)
+        if key not in self._samples:
+            self._samples[key] = samples(text, "," if self.source else self._options.delimiter, csv.delimiter)
+        found = self._samples[key]
+        if self.is_rejects or (self.source and self.source.own_header):
+            return shape_on_first_line(found)
+        if mapping and mapping.csv.columns:
+            return shape_without_header(found, mapping.csv.columns)
+        return shape_with_header(self.file.name, found, _field_counter(mapping) if mapping else None)
+
+
+def _field_counter(mapping: Mapping) -> Callable[[Sequence[str]], int]:
+    """Counts the fields that a row of cells names, if it names the id."""
+    known = {header_key(name) for own, field in mapping.fields.items() for name in (own, *field.columns)}
+
+    def count(cells: Sequence[str]) -> int:
+        if known.isdisjoint(map(header_key, cells)):
+            return 0
+        columns = Columns(mapping, cells)
+        return len(columns.of_field) if not columns.of_field.keys().isdisjoint(mapping.id) else 0
+
+    return count

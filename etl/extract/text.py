@@ -1,0 +1,76 @@
+"""A file as blocks of whole lines, in UTF-8 with LF line ends."""
+
+import codecs
+import io
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from etl.errors import DataError, UsageError, quoted
+from etl.extract import limits
+from etl.extract.input import InputFile
+
+BLOCK_SIZE = 1 << 18
+
+# A bad byte in any encoding becomes a bad byte in UTF-8, so that `decoded` reports them all, with the line.
+codecs.register_error("etl-bad-byte", lambda error: ("\udcff", getattr(error, "end", 0)))
+
+
+def checked_encoding(name: str | None) -> str:
+    try:
+        "".encode(name or "utf-8")
+    except (LookupError, ValueError):
+        raise UsageError(
+            f"there is no text encoding {quoted(name or '')}",
+            hint="Use one of Python's names, such as cp1252, latin-1, utf-16 or shift_jis.",
+        ) from None
+    return codecs.lookup(name or "utf-8").name.removesuffix("-sig")
+
+
+@dataclass(frozen=True)
+class Text:
+    file: InputFile
+    encoding: str = "utf-8"
+    bad_byte_hint: str = (
+        "Name its encoding with --encoding: cp1252 for most files from Windows, "
+        "utf-16 for Excel's Unicode Text."
+    )
+
+    def blocks(self, skip_bytes: int = 0) -> Iterator[bytes]:
+        """The text, unchecked. Only a line that is past the limit is ever cut."""
+        # Latin-1 carries UTF-8's bytes through the text layer unchanged, at the cost of a copy.
+        outer, inner = ("latin-1", "latin-1") if self.encoding == "utf-8" else (self.encoding, "utf-8")
+        mark = codecs.BOM_UTF8
+        with self.file.open() as binary, io.TextIOWrapper(binary, outer, "etl-bad-byte") as text:
+            try:
+                while lines := text.read(BLOCK_SIZE) + text.readline(limits.ROW_BYTES + 1):
+                    block = lines.encode(inner, "surrogateescape").removeprefix(mark)
+                    yield block[skip_bytes:]
+                    skip_bytes, mark = max(0, skip_bytes - len(block)), b""
+            except UnicodeError as error:
+                raise DataError(
+                    f"the text is not {self.encoding}: {error}", file=self.file.name, hint=self.bad_byte_hint
+                ) from None
+
+    def decoded(self, blocks: Iterable[bytes], line: int = 1) -> Iterator[str]:
+        """Blocks that start on `line`, checked for bad bytes and NULs."""
+        for block in blocks:
+            try:
+                fault, reason = block.find(b"\0"), "there is a NUL byte, so the file is binary or damaged"
+                text = block.decode()
+            except UnicodeDecodeError as error:
+                fault, reason = error.start, f"there is a byte that is not {self.encoding.upper()}"
+                if len(block) - block.rfind(b"\n") > limits.ROW_BYTES:
+                    raise self.too_long(line + block.count(b"\n")) from None
+            if fault >= 0:
+                line += block.count(b"\n", 0, fault)
+                raise DataError(reason, file=self.file.name, line=line, hint=self.bad_byte_hint)
+            yield text
+            line += block.count(b"\n")
+
+    def too_long(self, line: int) -> DataError:
+        return DataError(
+            limits.ROW_TOO_LONG,
+            file=self.file.name,
+            line=line,
+            hint="Look for a quote that isn't closed, or for missing line ends.",
+        )
