@@ -1,0 +1,1 @@
+"""Filters, projections and aggregates that run inside the server, over any keys."""

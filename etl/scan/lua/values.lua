@@ -1,0 +1,33 @@
+-- Reads whole keys.
+-- KEYS, ARGV  as in filter.lua
+-- Result      a list of {key, type, value}; the value is nil for a large key, which the caller reads in pages
+
+local READERS = {
+  string = {size = 'STRLEN', most = 100000, read = 'GET'},
+  hash = {size = 'HLEN', most = 500, read = 'HGETALL'},
+  set = {size = 'SCARD', most = 1000, read = 'SMEMBERS'},
+  list = {size = 'LLEN', most = 1000, read = 'LRANGE', 0, -1},
+  zset = {size = 'ZCARD', most = 500, read = 'ZRANGE', 0, -1, 'WITHSCORES'},
+}
+local rows = {}
+
+local function read(key, reader)
+  if call(reader.size, key) > reader.most then return false end
+  local value = call(reader.read, key, unpack(reader))
+  for _, text in ipairs(type(value) == 'table' and value or {value}) do
+    spent = spent + 1 + #text / BYTES_PER_MICROSECOND
+  end
+  return value
+end
+
+local done = each_match(function(key)
+  local kind = call('TYPE', key).ok
+  spent = spent + 5
+  if READERS[kind] then
+    rows[#rows + 1] = {key, kind, read(key, READERS[kind])}
+  elseif kind ~= 'none' then
+    other_types = other_types + 1
+  end
+end)
+
+return results(done, rows)

@@ -1,0 +1,129 @@
+"""Walks the keys of every primary, and runs a script on slices of them."""
+
+import functools
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing
+from importlib import resources
+from typing import Any, NamedTuple
+
+from etl.errors import ServerError
+from etl.scan.request import ScanRequest
+from etl.scan.seen import SeenKeys
+from etl.store.server import Server
+from etl.store.wire import Refusal, Wire, pack
+
+SLICE = 1000
+_SCRIPTS_IN_FLIGHT = 2
+
+
+class Slice(NamedTuple):
+    """What one call found. Without a script, `rows` are the keys' names."""
+
+    keys: int
+    other_types: int
+    missing: int
+    non_numbers: int
+    rows: list[Any]
+
+
+def walk(server: Server, request: ScanRequest) -> Generator[Slice, None, None]:
+    """Uses connections of its own, so that a slow reader of the results takes none from the pool."""
+    server.forget_slots()
+    with ExitStack() as stack:
+        seen = stack.enter_context(closing(SeenKeys()))
+        wires = [stack.enter_context(closing(node.open())) for node in server.primaries()]
+        owners = _slot_owners(server, wires[0])
+        # Taking turns keeps every node at work.
+        walks = deque(iter(_NodeWalk(server, wire, request, seen)) for wire in wires)
+        while walks:
+            if (found := next(walks[0], None)) is None:
+                walks.popleft()
+            else:
+                walks.rotate(-1)
+                yield found
+        if owners != _slot_owners(server, wires[0]):
+            raise _resharded()
+
+
+class _NodeWalk:
+    """Keeps a SCAN and two script calls in flight, so that the server never waits for the client."""
+
+    def __init__(self, server: Server, wire: Wire, request: ScanRequest, seen: SeenKeys) -> None:
+        self._wire = wire
+        self._seen = seen
+        self._cluster = server.keys.cluster
+        self._pattern = server.keys.plain(request.pattern)
+        self._script = request.script and _source(request.script)
+        self._argument = request.argument()
+        self._cursor: str | None = "0"
+        self._waiting: list[str] = []
+        self._slice = SLICE
+        self._sent: deque[list[str] | None] = deque()
+        """The keys of each call in flight; None for a SCAN."""
+
+    def __iter__(self) -> Iterator[Slice]:
+        self._send_scan()
+        while self._sent:
+            keys = self._sent.popleft()
+            found = self._take_keys() if keys is None else self._take_result(keys)
+            self._send_scripts()
+            self._send_scan()
+            yield found
+
+    def _send_scan(self) -> None:
+        if self._cursor is not None and None not in self._sent and len(self._waiting) < 2 * SLICE:
+            self._wire.send(pack(("SCAN", self._cursor, "MATCH", self._pattern, "COUNT", SLICE)))
+            self._sent.append(None)
+
+    def _send_scripts(self) -> None:
+        while self._script and self._waiting and sum(map(bool, self._sent)) < _SCRIPTS_IN_FLIGHT:
+            keys, self._waiting = self._waiting[: self._slice], self._waiting[self._slice :]
+            # EVAL, not EVALSHA: the text is small beside the keys, and no flushed cache can fail it.
+            words = ["0", self._argument, *keys] if self._cluster else [str(len(keys)), *keys, self._argument]
+            self._wire.send(pack(("EVAL", self._script, *words)))
+            self._sent.append(keys)
+
+    def _take_keys(self) -> Slice:
+        cursor, keys = self._wire.read(1)[0]
+        self._cursor = None if cursor == "0" else cursor
+        self._send_scan()
+        keys = self._seen.add(keys)
+        if not self._script:
+            return Slice(len(keys), 0, 0, 0, keys)
+        self._waiting += keys
+        return Slice(0, 0, 0, 0, [])
+
+    def _take_result(self, keys: list[str]) -> Slice:
+        try:
+            found = Slice(*self._wire.read(1)[0])
+        except Refusal as refusal:
+            if "non local key" in refusal.message:
+                raise _resharded() from None
+            if refusal.code == "NOPERM":
+                refusal.hint = "A scan needs +scan +eval +@read, on every key that the pattern matches."
+            raise
+        if found.keys < len(keys):
+            self._waiting[:0] = keys[found.keys :]
+            self._slice = found.keys
+        else:
+            self._slice = min(self._slice + self._slice // 8 + 1, 2 * SLICE)
+        return found
+
+
+@functools.cache
+def _source(script: str) -> str:
+    folder = resources.files("etl.scan") / "lua"
+    return "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in ("numbers", "filter", script))
+
+
+def _slot_owners(server: Server, wire: Wire) -> list[Any]:
+    if not server.keys.cluster:
+        return []
+    return sorted((first, last, primary[:2]) for first, last, primary, *_ in wire.call("CLUSTER", "SLOTS"))
+
+
+def _resharded() -> ServerError:
+    return ServerError(
+        "the cluster moved slots during the scan, which may have missed keys", hint="Run the scan again."
+    )
