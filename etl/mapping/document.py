@@ -1,5 +1,6 @@
 """YAML text as a tree that knows its lines. Every scalar stays text, so `NO`, `NULL` and `007` survive."""
 
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,6 +8,7 @@ import yaml
 
 from etl.errors import UsageError, quoted
 
+MOST_BYTES = 1_000_000
 MOST_DEPTH = 16
 MOST_VALUES = 200_000
 """Keys and values, counting those that aliases repeat."""
@@ -26,10 +28,12 @@ class Node(NamedTuple):
 
 
 def read_document(text: str, file: str) -> Node:
+    # YAML refuses a tab even on a blank line or before a comment, where it can mean nothing.
+    text = re.sub(r"(?m)^[ \t]+(?=#|$)", lambda found: found[0].expandtabs(), re.sub(r"\r\n?", "\n", text))
     try:
         return _Reader(yaml.parse(text, _LOADER), file).document()
-    except yaml.reader.ReaderError as error:
-        character = chr(error.character)
+    except (yaml.reader.ReaderError, UnicodeEncodeError) as error:
+        character = error.object[error.start] if isinstance(error, UnicodeError) else chr(error.character)
         raise UsageError(
             f"the mapping holds the control character {quoted(character)}",
             hint="Remove it, and save the file as UTF-8.",
@@ -62,8 +66,8 @@ class _Reader:
     def __init__(self, events: Iterator[Any], file: str) -> None:
         self._events = events
         self._file = file
-        self._anchors: dict[str, tuple[Node, int]] = {}
-        self._values = 0
+        self._anchors: dict[str, tuple[Node, int, int]] = {}
+        self._values = self._characters = 0
 
     def document(self) -> Node:
         root = Node(None, 1)
@@ -84,8 +88,8 @@ class _Reader:
             raise self._error("a mapping takes no YAML tags", "Put text that starts with ! in quotes.", line)
         if depth > MOST_DEPTH:
             raise self._error(f"the mapping nests over {MOST_DEPTH} levels deep", "Check the brackets.", line)
-        values_before = self._values
-        self._count(1, line)
+        values, characters = self._values, self._characters
+        self._count(1, len(getattr(event, "value", "")), line)
         if isinstance(event, yaml.ScalarEvent):
             node = Node(self._scalar(event, line), line)
         elif isinstance(event, yaml.SequenceStartEvent):
@@ -93,7 +97,7 @@ class _Reader:
         else:
             node = Node(self._entries(self._children(depth)), line)
         if event.anchor:
-            self._anchors[event.anchor] = node, self._values - values_before
+            self._anchors[event.anchor] = node, self._values - values, self._characters - characters
         return node
 
     def _children(self, depth: int) -> Iterator[Node]:
@@ -133,12 +137,16 @@ class _Reader:
         if name not in self._anchors:
             message = f"{quoted('*' + name)} is a YAML alias, and nothing above defines it"
             raise self._error(message, "Put text that starts with * in quotes.", line)
-        node, size = self._anchors[name]
-        self._count(size, line)
+        node, values, characters = self._anchors[name]
+        self._count(values, characters, line)
         return Node(node.value, line)
 
-    def _count(self, values: int, line: int) -> None:
+    def _count(self, values: int, characters: int, line: int) -> None:
         self._values += values
+        self._characters += characters
+        if self._characters > MOST_BYTES:
+            message = f"the mapping is over {MOST_BYTES:,} bytes long with its aliases written out"
+            raise self._error(message, "Repeat less text.", line)
         if self._values > MOST_VALUES:
             message = f"the mapping has over {MOST_VALUES:,} keys and values, counting what aliases repeat"
             raise self._error(message, "Move long lists into a table, and use `references`.", line)

@@ -10,11 +10,10 @@ from typing import Any, Literal
 import msgspec
 
 from etl.errors import UsageError, quoted
-from etl.mapping.check import Place, choices_hint, faults, spelled
-from etl.mapping.document import QUOTING_HINT, Node, read_document
+from etl.mapping.check import faults
+from etl.mapping.document import MOST_BYTES, QUOTING_HINT, Node, read_document
+from etl.mapping.faults import Place, choices_hint, spelled
 from etl.mapping.model import Mapping
-
-MOST_BYTES = 1_000_000
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INIT_HINT = "`etl init FILE` writes a mapping to start from."
@@ -53,7 +52,8 @@ def parse_mapping(text: str, file: str) -> Mapping:
 def check_mapping(mapping: Mapping) -> None:
     """Hold a mapping that was built in code to the same rules as one from a file."""
     try:
-        msgspec.convert(msgspec.to_builtins(mapping), Mapping)
+        if msgspec.convert(msgspec.to_builtins(mapping), Mapping) != mapping:
+            raise TypeError("it has a list where a tuple belongs, or a dict where a part does")
     except (msgspec.ValidationError, TypeError) as error:
         hint = "Give each part of the Mapping the type that it declares."
         raise UsageError(f"the mapping is malformed: {error}", hint=hint) from None

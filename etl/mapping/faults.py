@@ -1,0 +1,45 @@
+"""What is wrong with a mapping, and where. The place lets the parser give a line."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from etl.errors import quoted, suggestion
+from etl.mapping.model import Mapping
+from etl.mapping.names import is_name
+
+Place = tuple[str | int, ...]
+"""The keys and list positions that lead to a value."""
+
+_CHOICES_SHOWN = 25
+NAME_HINT = "Use letters, digits, _ and - only, and don't start with -."
+
+
+class Fault(NamedTuple):
+    place: Place
+    message: str
+    hint: str
+
+    @classmethod
+    def at(cls, place: Place, reason: str, hint: str) -> "Fault":
+        return cls(place, f"{spelled(place)} {reason}", hint)
+
+
+def spelled(place: Place) -> str:
+    return ".".join(key for key in place if isinstance(key, str))
+
+
+def choices_hint(word: str, choices: Collection[str]) -> str:
+    if close := suggestion(word, choices):
+        return f"Did you mean {close}?"
+    shown = [choice if len(choice) > 1 else quoted(choice) for choice in list(choices)[:_CHOICES_SHOWN]]
+    return f"Use one of: {', '.join(shown)}{', …' if len(choices) > len(shown) else '.'}"
+
+
+def table_name_faults(name: str, place: Place) -> Iterator[Fault]:
+    if not is_name(name):
+        yield Fault(place, f"{quoted(name)} can't be the name of a table", NAME_HINT)
+
+
+def unknown_field_faults(mapping: Mapping, name: str, place: Place) -> Iterator[Fault]:
+    if name not in mapping.fields:
+        yield Fault.at(place, f"names {quoted(name)}, which is no field", choices_hint(name, mapping.fields))

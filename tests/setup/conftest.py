@@ -1,0 +1,16 @@
+import os
+import shutil
+
+import pytest
+
+from etl.store import daemon
+from etl.store.private import Site
+from tests.support.servers import PROGRAM
+
+
+@pytest.fixture
+def private(isolated, monkeypatch):
+    """Runs the private server with the program under test, and stops it afterwards."""
+    monkeypatch.setenv("PATH", os.path.dirname(shutil.which(PROGRAM)), prepend=os.pathsep)
+    yield
+    daemon.stop(Site.prepare())
