@@ -25,7 +25,6 @@ from etl.progress import Advance
 
 REASON_COLUMN = "etl_reject_reason"
 _REASON = re.compile(r"line [0-9][0-9,]*[:,]")
-_FORMULA_GUARD = re.compile(r"^'(?='*[-=+@\t\r])")
 _AROUND_REPEATED_HEADER = '\ufeff"'
 
 
@@ -122,7 +121,7 @@ class Body:
             cells = cells[:last]
         elif last < len(self.header):
             cells = cells[: len(self.header)]
-        return record._replace(cells=[_FORMULA_GUARD.sub("", cell) for cell in cells])
+        return record._replace(cells=cells)
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """Files that were joined end to end each bring their header."""

@@ -34,34 +34,41 @@ def read_match(
     files = [reader.read(mapping, progress) for reader in match.readers]
     notes = [*choice.notes, *match.notes, *(note for reader in match.readers for note in reader.notes)]
     unnamed = [_empty_unnamed(engine, r, mapping, c) for r, c in zip(match.readers, files, strict=True)]
-    if mapping is None or (choice.inferred and _unmapped(mapping, files, unnamed)):
-        from etl.extract.infer import infer
+    unmapped = _unmapped(mapping, files, unnamed)
+    if mapping is None or (choice.inferred and unmapped):
+        from etl.extract.infer import extend, infer
 
         with progress.stage(f"inferring {match.table}"):
-            inference = infer(engine, match.table, files, ignored=unnamed, base=mapping)
-        mapping = inference.mapping
-        notes += inference.notes
+            if mapping is None:
+                mapping, chosen = infer(engine, match.table, files, unmapped)
+            else:
+                mapping, chosen = extend(engine, mapping, files, unmapped)
+        notes, unmapped = notes + chosen, []
     return Extract(
         mapping=mapping,
         origin=choice.origin,
         inferred=choice.inferred,
         files=[_with_fields(engine, cells, mapping) for cells in files],
-        unmapped=_unmapped(mapping, files, unnamed),
+        unmapped=unmapped,
         notes=notes,
     )
 
 
 def read_file(engine: Engine, path: str | Path, options: ReadOptions, progress: Progress) -> Cells:
     """One file with no mapping: every column is a field of its own name."""
-    files = find_files([path], engine, private=False)
-    if len(files) > 1:
-        raise UsageError(f"the folder has {len(files)} files", file=str(path), hint="Name one of them.")
-    reader = Reader(engine, files[0], options)
+    reader = one_reader(engine, path, options)
     _check_own_header(reader)
     cells = reader.read(None, progress)
     ignored = _empty_unnamed(engine, reader, None, cells)
     columns = {name: f"c{at}" for at, name in enumerate(cells.header) if name not in ignored}
     return dataclasses.replace(cells, columns=columns)
+
+
+def one_reader(engine: Engine, path: str | Path, options: ReadOptions) -> Reader:
+    files = find_files([path], engine, private=False)
+    if len(files) > 1:
+        raise UsageError(f"the folder has {len(files)} files", file=str(path), hint="Name one of them.")
+    return Reader(engine, files[0], options)
 
 
 def _check(reader: Reader, match: Match, *, merge: bool) -> None:
@@ -117,14 +124,13 @@ def _empty_unnamed(engine: Engine, reader: Reader, mapping: Mapping | None, cell
     return {cells.header[at] for at, count in zip(unnamed, counts, strict=True) if not count}
 
 
-def _unmapped(mapping: Mapping, files: Sequence[Cells], ignored: Sequence[set[str]]) -> list[str]:
-    names = (
-        cells.header[position]
-        for cells, empty in zip(files, ignored, strict=True)
-        for position in Columns(mapping, cells.header).unmapped
-        if cells.header[position] not in empty
-    )
-    return list(dict.fromkeys(names))
+def _unmapped(mapping: Mapping | None, files: Sequence[Cells], ignored: Sequence[set[str]]) -> list[str]:
+    names: dict[str, str] = {}
+    for cells, empty in zip(files, ignored, strict=True):
+        for position in Columns(mapping, cells.header).unmapped if mapping else range(len(cells.header)):
+            if (name := cells.header[position]) not in empty:
+                names.setdefault(header_key(name), name)
+    return list(names.values())
 
 
 def _with_fields(engine: Engine, cells: Cells, mapping: Mapping) -> Cells:

@@ -1,0 +1,33 @@
+"""`etl init`."""
+
+import shlex
+import sys
+
+import click
+
+from etl.api import inference
+from etl.cli.options import reading_options
+from etl.cli.progress import Bars
+from etl.cli.terminal import say
+
+
+@click.command()
+@click.argument("file", type=click.Path(allow_dash=True))
+@click.option("--table", metavar="NAME", help="The table's name. [default: from the file's name]")
+@reading_options
+def init(file: str, table: str | None, encoding: str | None, delimiter: str | None) -> None:
+    """Write a mapping to start from.
+
+    Infers the id, the types and the indexes from FILE, and writes them to ./configs/TABLE.yaml, where
+    `etl load` finds them. It never overwrites a mapping, and needs no server.
+
+    \b
+    Examples:
+      etl init airports.csv
+      etl init export.csv --table stations --encoding cp1252
+    """
+    progress = Bars() if sys.stderr.isatty() else None
+    draft = inference.init(file, table=table, encoding=encoding, delimiter=delimiter, progress=progress)
+    say("\n  ".join([f"Wrote {draft.path}", *draft.notes]), err=False)
+    command = ["etl", "load", file, *(["--table", table] if table else [])]
+    say(f"Check it, then run: {shlex.join(command)}")

@@ -1,0 +1,48 @@
+"""What a column's name suggests that it holds."""
+
+import re
+
+from etl.extract.names import slug
+
+_IDENTIFIERS = {"id", "uuid", "guid", "key", "pk", "code", "sku", "isbn", "ean", "upc", "gtin", "ref"}
+_IDENTIFIERS_AT_THE_END = {"no", "nr", "num", "number", "nummer", "numero"}
+_SEQUENCES = {"line", "seq", "sequence", "position", "version", "revision", "year", "month", "day", "date"}
+_LABELS = r"(zip|post|postal|area)code|zip|postal|plz|cep|fips|.*phone|tel|telefon|fax|mobile|ext|extension"
+_LABELS += r"|barcode|iban|ssn|account|pin|serial|version"
+_AMOUNTS = r".*price|preis|prix|cost|amount|total|sum|balance|credit|fee|tax|discount|freight|salary|revenue"
+_AMOUNTS += r"|rate|ratio|percent|pct|score|rating|value|weight|height|width|length|distance|temp|temperature"
+_AMOUNTS += r"|lat|latitude|lon|lng|longitude"
+
+
+def words(name: str) -> list[str]:
+    """`unitPrice`, `UNIT_PRICE` and `Unit price` all give unit, price."""
+    return slug(re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})", " ", name), " ").split()
+
+
+def is_identifier(name: str) -> bool:
+    parts = words(name)
+    return not _IDENTIFIERS.isdisjoint(parts) or not _IDENTIFIERS_AT_THE_END.isdisjoint(parts[-1:])
+
+
+def identifies(name: str, table: str) -> bool:
+    """Whether the name says that it is this table's own id, as `category_id` does in categories."""
+    spelled = "".join(words(name))
+    found = re.fullmatch(r"(.{3,}?)y?(id|code|key|no|nr|number)", spelled)
+    return spelled == "id" or bool(
+        found and re.match(f"{found[1]}(y|s|es|ies)?([0-9]|$)", "".join(words(table)))
+    )
+
+
+def is_sequence(name: str) -> bool:
+    """Whether it tells apart the rows that share an id."""
+    return not _SEQUENCES.isdisjoint(words(name))
+
+
+def is_label(name: str) -> bool:
+    """Whether its digits are a code, which tomorrow may start with a zero or hold a letter."""
+    return is_identifier(name) or any(re.fullmatch(_LABELS, word) for word in words(name))
+
+
+def is_amount(name: str) -> bool:
+    """Whether its whole numbers may have a fraction tomorrow."""
+    return any(re.fullmatch(_AMOUNTS, word) for word in words(name))
