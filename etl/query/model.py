@@ -1,6 +1,9 @@
 """A query as data. Values are stored text, as `etl.mapping.stored` describes it."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from etl.errors import counted
 
 
 class Interval(NamedTuple):
@@ -15,7 +18,7 @@ class Interval(NamedTuple):
 class Condition(NamedTuple):
     """Rows that an index files under any of `values` or, for a range index, within any of `intervals`."""
 
-    index: str
+    index: str  # type: ignore[assignment]
     values: tuple[str, ...] = ()
     intervals: tuple[Interval, ...] = ()
     negated: bool = False
@@ -37,3 +40,44 @@ class Query(NamedTuple):
     """Only rows with these ids. An id that the table lacks finds nothing."""
     ordered: bool = True
     """Off, the rows come in any order, which is quicker."""
+
+
+class Request(NamedTuple):
+    """A query as its user spelled it, with names and values not yet checked."""
+
+    filters: Mapping[str, object]
+    fields: str | Sequence[str] | None = None
+    sort: str | None = None
+    limit: int | None = None
+    offset: int = 0
+    answer: Literal["rows", "ids", "count", "counts"] = "rows"
+    count_by: str | None = None
+
+
+class Step(NamedTuple):
+    command: str
+    size: int
+    """How many members or rows it goes through. Past the first step, this is an estimate."""
+    purpose: str
+
+
+class Plan(NamedTuple):
+    """What a query would ask of Redis. On a cluster, each command stands for one in every partition."""
+
+    table: str
+    rows: int
+    sizes: tuple[Step, ...]
+    """The commands that measured the indexes, and what they found."""
+    steps: tuple[Step, ...]
+
+    def __str__(self) -> str:
+        lines = [f"{self.table}: {counted(self.rows, 'row')}"]
+        width = max((len(f"{step.size:,}") for step in self.sizes + self.steps), default=0)
+        for title, steps in (("Sizes", self.sizes), ("Steps", self.steps)):
+            lines += ["", title] if steps else []
+            for command, size, purpose in steps:
+                lines += [
+                    f"  {size:>{width},}  {purpose}",
+                    *([" " * (width + 4) + command] if command else []),
+                ]
+        return "\n".join(lines)

@@ -10,9 +10,9 @@ _IN_MEMORY = 8 << 20
 class Spool:
     """Blocks go in, and come out in the same order. A block is made of bytes, text, numbers and lists."""
 
-    def __init__(self, blocks: Iterable[Any] = ()) -> None:
+    def __init__(self, blocks: Iterable[Any] = (), *, memory: int = _IN_MEMORY) -> None:
         self._held: list[bytes] = []
-        self._room = _IN_MEMORY
+        self._room = memory
         self._file: IO[bytes] | None = None
         self._sizes: list[int] = []
         try:

@@ -37,13 +37,19 @@ def print_rows(header: Sequence[str], chunks: Iterable[Rows], format: str, *, ra
 
 def print_counts(header: Sequence[str], rows: Rows, format: str, *, raw: bool = False, bar: int = 1) -> None:
     """Like `print_rows`, but a table on a terminal gets bars for the counts in column number `bar`."""
+    print_bytes(counts(header, rows, format, raw=raw, bar=bar))
+
+
+def counts(
+    header: Sequence[str], rows: Rows, format: str, *, raw: bool = False, bar: int = 1
+) -> Iterator[bytes]:
     width = terminal_width()
+    columns = list(zip(*rows, strict=True))
     if format != "table" or width is None or not rows:
-        print_rows(header, [rows], format, raw=raw)
-        return
+        return render(header, [columns] if rows else [], format, raw=raw, width=width)
     from etl.cli.output.table import with_bars
 
-    print_bytes(with_bars(header, list(zip(*rows, strict=True)), bar, width))
+    return with_bars(header, columns, bar, width)
 
 
 def render(

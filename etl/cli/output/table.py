@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 
 from etl.cli.output.cells import NUMBERS, Columns, texts, types_in
-from etl.cli.terminal import escaped, say
+from etl.cli.terminal import escaped
 from etl.errors import counted
 from etl.query.spool import Spool
 
@@ -43,12 +43,17 @@ def table(header: Sequence[str], chunks: Iterable[Columns], width: int | None) -
         for cells in spool:
             yield _lines(cells, widths, numeric, cut=width is not None)
     if hidden := len(names) - len(widths):
-        say(f"No room for {counted(hidden, 'more column')}: choose some, or use --format csv or a pipe.")
+        yield f"({counted(hidden, 'more column')}: choose fewer, or use a pipe or --format)\n".encode()
 
 
 def with_bars(header: Sequence[str], columns: Columns, bar: int, width: int) -> Iterator[bytes]:
     shortest, longest = _BAR_WIDTHS
-    lines = b"".join(table(header, [columns], width - shortest - len(_GAP))).decode().split("\n")[:-1]
+    printed = b"".join(table(header, [columns], width - shortest - len(_GAP)))
+    lines = printed.decode().split("\n")[:-1]
+    if len(lines) > len(columns[bar]) + 2:
+        # There was no room for every column, so there is none for bars.
+        yield from table(header, [columns], width)
+        return
     used = _widest(lines)
     room = min(longest, width - used - len(_GAP))
     most = max(columns[bar]) or 1

@@ -1,0 +1,136 @@
+"""Reads rows' fields, and turns their stored text into values, a column at a time."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import islice, repeat
+from operator import setitem
+from typing import Any
+
+from etl.errors import ServerError, quoted
+from etl.mapping.stored import DECODERS, Row
+from etl.query.reader import Reader
+from etl.query.snapshot import Read, Snapshot
+from etl.store.catalog import Table
+from etl.store.wire import pack_each
+
+Column = Sequence[Any]
+
+_BATCH_CELLS = 6_000
+_LEAST_PER_PARTITION = 50
+_FEW = 16
+# Python's readers also take `NaN`, `1e5` and `1_000`, which no load writes.
+_NUMBER_BYTES = {"int": b"-0123456789", "decimal": b"-0123456789."}
+
+
+def damaged(table: Table, what: str) -> ServerError:
+    return ServerError(
+        f"table {table.table} is damaged: {what}",
+        hint="Another program changed it, or Redis evicted a key. Load its file again.",
+    )
+
+
+def fetch(
+    snapshot: Snapshot, table: Table, ids: Iterable[str], fields: Sequence[str]
+) -> Iterator[list[Column]]:
+    """Chunks of columns of stored text, in the order of `ids`. The server reads ahead meanwhile."""
+    reader = Reader(snapshot, table)
+    # An id field tells a row whose chosen fields are all null from one that has vanished.
+    asked = [*fields, *(name for name in table.mapping.id if name not in fields)]
+    witnesses = [asked.index(name) for name in table.mapping.id]
+    size = max(_BATCH_CELLS // (len(asked) + 2), _LEAST_PER_PARTITION * len(reader.partitions))
+    sent: deque[tuple[list[str], dict[int, list[str]]]] = deque()
+
+    def batches(ids: Iterator[str]) -> Iterator[list[Read]]:
+        while batch := [*islice(ids, size)]:
+            grouped = reader.by_partition(batch)
+            sent.append((batch, grouped))
+            yield [
+                Read(table, p, pack_each("HMGET", reader.row_keys(p, group), asked), len(group))
+                for p, group in grouped.items()
+            ]
+
+    for answers in snapshot.stream(batches(iter(ids))):
+        batch, grouped = sent.popleft()
+        rows = answers[0]
+        if len(answers) > 1:
+            by_id: dict[str, Any] = {}
+            for group, replies in zip(grouped.values(), answers, strict=True):
+                by_id.update(zip(group, replies, strict=True))
+            rows = [*map(by_id.__getitem__, batch)]
+        columns: list[Column] = [*zip(*rows, strict=True)]
+        if not all(columns[witnesses[0]]):
+            for id, row in zip(batch, rows, strict=True):
+                if not any(row[at] for at in witnesses):
+                    raise damaged(table, f"its row {quoted(id)} is missing")
+        yield columns[: len(fields)]
+
+
+def decode(table: Table, field: str, texts: Column) -> Column:
+    """A column's Python values."""
+    type = table.mapping.fields[field].type
+    try:
+        return _decode(type, texts)
+    except (ValueError, ArithmeticError, KeyError):
+        pass
+    for text in texts:
+        try:
+            _decode(type, [text])
+        except (ValueError, ArithmeticError, KeyError):
+            break
+    raise damaged(table, f"its {type} field {field} holds {quoted(text)}")
+
+
+def _decode(type: Any, texts: Column) -> Column:
+    try:
+        joined, nulls = "".join(texts), False
+    except TypeError:
+        joined, nulls = "".join(filter(None, texts)), True
+    if type == "text":
+        if not joined.isascii():
+            joined.encode()
+        return texts
+    if type in _NUMBER_BYTES and joined.encode().translate(None, _NUMBER_BYTES[type]):
+        raise ValueError
+    read = DECODERS[type]
+    values = [None if text is None else read(text) for text in texts] if nulls else [*map(read, texts)]
+    if type == "datetime" and any(isinstance(value, datetime) and not value.tzinfo for value in values):
+        raise ValueError
+    return values
+
+
+def as_rows(fields: Sequence[str], columns: Sequence[Column]) -> list[Row]:
+    if len(columns[0]) <= _FEW:
+        return [*map(dict, map(zip, repeat(fields), zip(*columns, strict=True)))]
+    # Copies of one dict never grow, and these loops stay in C.
+    rows: list[Row] = [*map(dict.copy, repeat(dict.fromkeys(fields), len(columns[0])))]
+    for field, column in zip(fields, columns, strict=True):
+        deque(map(setitem, rows, repeat(field), column), maxlen=0)
+    return rows
+
+
+class Cells:
+    """Fetches fields for a search, from the rows that it holds if they are all there."""
+
+    def __init__(self, reader: Reader) -> None:
+        self._reader = reader
+        self._places: dict[str, int] = {}
+        self._held: dict[str, list[Any]] = {}
+
+    def hold(self, ids: list[str], fields: Sequence[str]) -> None:
+        """Read now what later steps will ask for, so that each row is read once."""
+        self._held = dict(zip(fields, self.columns(ids, fields), strict=True))
+        self._places = dict(zip(ids, range(len(ids)), strict=True))
+
+    def chunks(self, ids: Iterable[str], fields: Sequence[str]) -> Iterator[list[Column]]:
+        if not self._held:
+            yield from fetch(self._reader.snapshot, self._reader.table, ids, fields)
+        elif places := [*map(self._places.__getitem__, ids)]:
+            yield [[*map(self._held[field].__getitem__, places)] for field in fields]
+
+    def columns(self, ids: list[str], fields: Sequence[str]) -> list[list[Any]]:
+        whole: list[list[Any]] = [[] for _ in fields]
+        for chunk in self.chunks(ids, fields):
+            for column, part in zip(whole, chunk, strict=True):
+                column += part
+        return whole

@@ -1,0 +1,226 @@
+"""Answers one query on one table, within a snapshot: survey the indexes, plan, find, order, fetch."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+from etl.mapping.stored import Row
+from etl.progress import Progress
+from etl.query.fetch import Cells, Column, as_rows, damaged, decode
+from etl.query.find import Doubts, Finder
+from etl.query.model import Query, Request
+from etl.query.order import all_ids, around_page, in_id_order, value_ranks
+from etl.query.parse import parse_request
+from etl.query.plan import JOIN_MOST, Route, Source, Walk, choose_route, choose_walk, join_commands, joinable
+from etl.query.ranges import RangeTerm
+from etl.query.reader import Placed, Reader
+from etl.query.snapshot import Snapshot, at_one_instant
+from etl.query.spool import Spool
+from etl.query.terms import Term, ValueTerm
+from etl.query.walk import Walker
+from etl.store.catalog import Catalog, Table
+from etl.store.layout import IndexLayout
+from etl.store.wire import raise_refusal
+
+T = TypeVar("T")
+
+_SILENT = Progress()
+_SMALL_TABLE = 1_000
+_FEW_ROWS = 200
+_MOST_CELLS_HELD = 500_000
+
+# How many rows each table had when last surveyed. It only decides what is sent early.
+_last_rows: WeakKeyDictionary[Table, int] = WeakKeyDictionary()
+
+
+def run_request(
+    catalog: Catalog, progress: Progress, name: str, request: Request, answer: Callable[["Search"], T]
+) -> T:
+    def work(snapshot: Snapshot) -> T:
+        table = snapshot.tables[name]
+        return answer(Search(snapshot, table, parse_request(table, request), progress))
+
+    return at_one_instant(catalog, [name], work)
+
+
+class Search:
+    """Each search gives one answer: its texts, values, rows, ids or count."""
+
+    def __init__(self, snapshot: Snapshot, table: Table, query: Query, progress: Progress = _SILENT) -> None:
+        self.table = table
+        self.query = query
+        self.fields = tuple(table.mapping.fields) if query.fields is None else query.fields
+        self.stop = None if query.limit is None else query.offset + query.limit
+        self.reader = reader = Reader(snapshot, table)
+        self.cells = Cells(reader)
+        self.terms: list[Term] = []
+        for condition in query.conditions:
+            index = table.indexes[condition.index]
+            self.terms.append((RangeTerm if index.scored else ValueTerm)(reader, index, condition))
+        self.size: int | None = None
+        """How many rows the answer has, once that is known."""
+        self._finder = Finder(reader, self.cells)
+        self._progress = progress
+        self._rows: int | None = None
+
+    def texts(self) -> Iterator[list[Column]]:
+        """Chunks of columns of stored text, a column for each of `fields`."""
+        with self._progress.stage(f"searching {self.table.table}"):
+            ids = self._ordered(fetching=True)
+        with self._progress.stage(f"reading {self.table.table}", self.size) as advance:
+            for columns in self.cells.chunks(ids, self.fields):
+                advance(len(columns[0]) if columns else 0)
+                yield columns
+
+    def values(self) -> Iterator[list[Column]]:
+        """Chunks of columns of Python values."""
+        return map(self._typed, self.texts())
+
+    def rows(self) -> list[Row]:
+        return [*chain.from_iterable([as_rows(self.fields, columns) for columns in self.values()])]
+
+    def spooled_rows(self) -> Iterator[Row]:
+        """Reads and checks every row now, and gives them later."""
+        spool = Spool(texts for texts in self.texts() if self._typed(texts))
+        return chain.from_iterable(as_rows(self.fields, self._decoded(texts)) for texts in spool)
+
+    def ids(self) -> Iterable[str]:
+        with self._progress.stage(f"searching {self.table.table}"):
+            return self._ordered(fetching=False)
+
+    def count(self) -> int:
+        """Takes no notice of the limit and offset."""
+        rows = self.survey(reading=len(self.terms) > 1)
+        if not self.counts_from_sizes():
+            return len(self.matches())
+        for term in self.terms:
+            doubtful = term.doubtful()
+            rows = rows - term.size + len(doubtful) if term.negated else term.size
+            rows -= len(self._finder.failing(term, doubtful))
+        return rows
+
+    def counts_from_sizes(self) -> bool:
+        return self.query.ids is None and len(self.terms) < 2 and all(term.countable for term in self.terms)
+
+    def prints_all(self, rows: int) -> bool:
+        return not self.query.offset and (self.stop is None or rows <= self.stop)
+
+    def matches(self) -> list[str]:
+        """Every matching id, in no order."""
+        with self._progress.stage(f"searching {self.table.table}"):
+            return self._finder.settle(*self._candidates())
+
+    def unmatched(self) -> list[tuple[str, str]]:
+        """Each index and value that the query names and no row has."""
+        terms = [term for term in self.terms if isinstance(term, ValueTerm)]
+        return [(term.index.name, value) for term in terms for value in term.unmatched()]
+
+    def survey(self, *, reading: bool = True) -> int:
+        """Size the table and the terms in one round trip, with the reads that are sure to be small."""
+        if self._rows is None:
+            reader = self.reader
+            commands: list[Placed] = [(p, ("SCARD", key)) for p, key in reader.id_sets()]
+            for term in self.terms:
+                commands += term.survey()
+            early = self._early() if reading and self.query.ids is None else []
+            replies = reader.ask_unchecked(commands + early)
+            reader.early = dict(zip(early, replies[len(commands) :], strict=True))
+            answers = iter(replies)
+            sizes = [*islice(answers, len(reader.partitions))]
+            raise_refusal(sizes)
+            self._rows = _last_rows[self.table] = sum(sizes)
+            for term in self.terms:
+                term.learn(answers)
+        return self._rows
+
+    def route(self) -> Route:
+        given = None if self.query.ids is None else len(self.query.ids)
+        return choose_route(self.terms, self.survey(), given, len(self.reader.partitions))
+
+    def walk(self) -> Walk | None:
+        if self.stop is None or not (index := self._sorting_index()):
+            return None
+        if not self.terms:
+            return Walk(index, None, (), self.stop, math.inf)
+        return choose_walk(index, self.terms, self.survey(), self.route(), self.stop)
+
+    def _early(self) -> list[Placed]:
+        rows = _last_rows.get(self.table, math.inf)
+        wanted = [term for term in self.terms if not term.negated]
+        sets = [term for term in wanted if joinable(term) and term.probes == 1]
+        commands: list[Placed] = []
+        if len(sets) > 1 and rows <= JOIN_MOST and not self._sorting_index():
+            commands = join_commands(self.reader, Source("SINTER", tuple(sets), 0), surveyed=False)
+        alone = len(self.terms) == 1 and wanted and not self._sorting_index()
+        for term in self.terms:
+            if (alone or term.index.kind.exclusive or rows <= _SMALL_TABLE) and not (
+                commands and term in sets
+            ):
+                term.read_early = True
+        return commands + [page for term in self.terms if term.read_early for page in term.first_pages()]
+
+    def _sorting_index(self) -> IndexLayout | None:
+        """An index that has the rows in the order asked for, if only some are wanted."""
+        query, id = self.query, self.table.mapping.id
+        field = query.sort or (id[0] if len(id) == 1 else None)
+        if not query.limit or query.ids is not None:
+            return None
+        return next((i for i in self.table.indexes.values() if i.scored and i.field == field), None)
+
+    def _candidates(self) -> tuple[list[str], Doubts]:
+        route = self.route()
+        ids, doubts = self._finder.candidates(route.source, self.query.ids)
+        return self._finder.narrow(ids, route.filters, doubts), doubts
+
+    def _ordered(self, *, fetching: bool) -> Iterable[str]:
+        query, table = self.query, self.table
+        walk = self.walk()
+        page = None
+        if walk:
+            descending = query.descending and query.sort is not None
+            walker = Walker(self.reader, self._finder, self.cells, walk, descending=descending)
+            page = walker.page(query.offset, self.stop or 0)
+        if page is None:
+            if not self.terms and query.sort is None and query.ids is None:
+                ids, rows = all_ids(self.reader, self.cells, self.stop, ordered=query.ordered)
+                self.size = len(range(rows)[query.offset : self.stop])
+                return islice(ids, query.offset, self.stop)
+            found, doubts = self._candidates()
+            if fetching:
+                self._hold(found, doubts)
+            found = self._finder.settle(found, doubts)
+            if query.sort is None:
+                return self._cut(in_id_order(table, found, self.cells) if query.ordered else found, 0)
+            (texts,) = self.cells.columns(found, [query.sort])
+            ranks = value_ranks(table, query.sort, texts, descending=query.descending)
+            page = around_page(found, ranks, query.offset, self.stop)
+        keys: dict[str, Any] = page[0]
+        return self._cut(sorted(in_id_order(table, [*keys], self.cells), key=keys.__getitem__), page[1])
+
+    def _cut(self, ids: list[str], skipped: int) -> list[str]:
+        ids = ids[self.query.offset - skipped : None if self.stop is None else self.stop - skipped]
+        self.size = len(ids)
+        return ids
+
+    def _hold(self, ids: list[str], doubts: Doubts) -> None:
+        """Where every row will be printed, one read serves the rechecks, the sort and the output."""
+        query = self.query
+        if self.prints_all(len(ids)) and (query.sort or (doubts and len(ids) <= _FEW_ROWS)):
+            needed = [*self.table.mapping.id, *(term.index.field for term, _ in doubts)]
+            fields = [*dict.fromkeys([*self.fields, *needed, *filter(None, [query.sort])])]
+            if len(ids) * len(fields) <= _MOST_CELLS_HELD:
+                self.cells.hold(ids, fields)
+
+    def _decoded(self, texts: list[Column]) -> list[Column]:
+        return [decode(self.table, field, column) for field, column in zip(self.fields, texts, strict=True)]
+
+    def _typed(self, texts: list[Column]) -> list[Column]:
+        table, fields, values = self.table, self.fields, self._decoded(texts)
+        for term in self.terms:
+            if term.index.field in fields:
+                at = fields.index(term.index.field)
+                if not term.agrees(texts[at], values[at]):
+                    raise damaged(table, f"its index {term.index.name} names a row that doesn't match")
+        return values
