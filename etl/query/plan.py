@@ -100,6 +100,8 @@ def _source(terms: Sequence[Term], rows: int, given: int | None, join_most: int)
     if given is not None:
         return Source("given", (), given)
     least = wanted[0].size if wanted else rows
+    if terms and all(term.read_early for term in terms) and wanted:
+        return Source("read", (wanted[0],), least)
     sets = _alike([term for term in wanted if joinable(term)])
     if len(sets) > 1 and 0 < sets[0].size <= min(join_most, least * (_READ + _PROBE) / _JOIN):
         return Source("SINTER", tuple(sets), sets[0].size)

@@ -1,0 +1,153 @@
+from datetime import UTC, date, datetime
+from decimal import Decimal
+
+import pytest
+
+import etl
+from etl.query.model import Condition, Interval, Query
+from etl.query.search import Search
+from etl.query.snapshot import Snapshot, at_one_instant
+from tests.support import on_both, write
+
+
+@pytest.fixture
+def big(store):
+    """3,000 rows: `half` has two values, `few` 300, and `n` counts down."""
+    rows = "".join(f"{i},{'ab'[i % 2]},f{i % 300},{3000 - i}\n" for i in range(3000))
+    mapping = """
+        table: big
+        id: id
+        fields: {id: {type: int}, half: {}, few: {}, n: {type: int}}
+        indexes: {half: {field: half}, few: {field: few}, n: {field: n, type: range}}
+    """
+    store.load(write("big.csv", "id,half,few,n\n" + rows), mapping=write("big.yaml", mapping))
+    return store
+
+
+def test_rows_are_typed(people):
+    assert people.query("people", {"country": "France", "title": "Owner"}, limit=1) == [
+        {
+            "id": 1,
+            "name": "Ada",
+            "country": "France",
+            "title": "Owner",
+            "balance": Decimal("-5.50"),
+            "born": date(1990, 1, 1),
+            "seen": datetime(2024, 3, 31, 23, 30, tzinfo=UTC),
+        }
+    ]
+    assert people.query("people", fields=["born"], offset=2, limit=1) == [{"born": None}]
+
+
+@pytest.mark.parametrize(
+    ("filters", "ids"),
+    [
+        ({"balance": 15}, "2"),
+        ({"balance": [Decimal("2E+1"), 17.5, "..0"]}, "1 3 10"),
+        ({"not-country": "France"}, "3 11"),
+        ({"not_country": {"France", "Spain"}}, "11"),
+        ({"country": []}, ""),
+        ({"country": " France\n"}, "1 2 10"),
+        ({"last_seen": date(2024, 3, 31)}, "1"),
+        ({"last-seen": datetime(2024, 4, 1, tzinfo=UTC)}, "2"),
+        ({"last-seen": "2024-03-01..2024-03-31"}, "1 10"),
+        ({"last-seen": ">2024-03-31"}, "2"),
+    ],
+)
+def test_filters_take_python_values(people, filters, ids):
+    assert people.query_ids("people", filters) == ids.split()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"filters": {"country": None}}, "is empty"),
+        ({"filters": {"balance": (15, 20)}}, "a range or two values"),
+        ({"filters": {"balance": "cheap"}}, "'cheap'"),
+        ({"filters": {"balance": ".."}}, "not a range"),
+        ({"filters": {"balance": "<"}}, "--balance"),
+        ({"filters": {"balance": float("nan")}}, "'nan'"),
+        ({"fields": ["nmae"]}, "Did you mean name"),
+        ({"fields": []}, "is empty"),
+        ({"sort": "-age"}, "no field 'age'"),
+        ({"limit": -1}, "0 or more"),
+    ],
+)
+def test_wrong_arguments(people, arguments, message):
+    with pytest.raises(etl.UsageError, match=message):
+        people.query("people", **arguments)
+
+
+def test_counts_go_by_frequency_then_value(people):
+    assert [*people.count_by("people", "country").items()] == [("France", 3), ("Spain", 1), (None, 1)]
+    assert people.count_by("people", "title", limit=1) == {"Owner": 4}
+
+
+def test_an_iterator_is_of_the_instant_when_it_was_made(people, client):
+    expected = people.query("people")
+    rows = people.iter_query("people")
+    client.flushall()
+    assert [*rows] == expected
+
+
+@on_both
+def test_a_query_as_data_can_name_ids(people):
+    query = Query((Condition("balance", intervals=(Interval("0"),)),), ("name",), ids=("10", "1", "99", "2"))
+    chunks = at_one_instant(
+        people._catalog, ["people"], lambda s: [*Search(s, s.tables["people"], query).texts()]
+    )
+    assert [name for (column,) in chunks for name in column] == ["Bo", "東京"]
+
+
+@pytest.mark.parametrize(
+    ("filters", "options"),
+    [
+        ({"country": "France"}, {}),
+        ({"country": "France", "title": "Owner"}, {}),
+        ({"title": "Sales Agent", "not-country": "Spain"}, {}),
+        ({"balance": "15..20", "country": "France"}, {"sort": "name"}),
+        ({}, {"sort": "-balance", "limit": 2}),
+    ],
+)
+def test_a_small_query_is_two_round_trips(people, monkeypatch, filters, options):
+    people.count("people")
+    sent, send = [], Snapshot._send
+    monkeypatch.setattr(Snapshot, "_send", lambda self, reads: (sent.append(reads), send(self, reads)))
+    assert people.query("people", filters, **options)
+    assert len(sent) == 2
+
+
+def test_only_the_printed_rows_are_read(big, calls):
+    def rows_read(*filters, **options):
+        big.count("big")
+        used = calls(lambda: big.query("big", *filters, **options))
+        # Each round trip also reads the table's state with HMGET.
+        return used["hmget"]
+
+    assert rows_read({"half": "a"}, limit=5, offset=700) < 5 + 10
+    assert rows_read({"half": "a"}, sort="-n", limit=5) < 5 + 10
+    assert rows_read(sort="n", limit=5, offset=2500) < 5 + 10
+
+
+def test_counts_read_sizes_and_no_rows(big, calls):
+    big.count("big")
+    assert set(calls(lambda: big.count("big", {"not-n": "1..2000"}))) == {"hmget", "scard", "zcount"}
+    used = calls(lambda: big.count_by("big", "few"))
+    assert used["scard"] > 300
+    assert used["hmget"] < 10
+
+
+@pytest.mark.parametrize(
+    ("filters", "options", "verbs"),
+    [
+        ({"half": "a", "few": "f2"}, {}, "SINTER HMGET"),
+        ({"few": "f2", "not-half": "b"}, {}, "SDIFF HMGET"),
+        ({"half": "a", "n": "1..9"}, {}, "ZRANGEBYSCORE SMISMEMBER HMGET"),
+        ({"few": "f2", "n": "1.."}, {}, "SSCAN ZMSCORE HMGET"),
+        ({"half": "a"}, {"sort": "-n", "limit": 5}, "ZRANGE SMISMEMBER HMGET"),
+    ],
+)
+def test_the_plan_starts_small_and_is_what_runs(big, calls, filters, options, verbs):
+    plan = big.explain("big", filters, **options)
+    assert [step.command.split()[0] for step in plan.steps if step.command] == verbs.split()
+    assert set(verbs.lower().split()) <= set(calls(lambda: big.query("big", filters, **options)))
