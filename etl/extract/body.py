@@ -5,6 +5,7 @@ malformed rows aside, and gives DuckDB the rest.
 """
 
 import bisect
+import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,12 +13,13 @@ from pathlib import Path
 import duckdb
 
 from etl.engine import Engine
-from etl.errors import counted
+from etl.errors import DataError, counted
 from etl.extract import limits
 from etl.extract.cleaning import Survey
 from etl.extract.malformed import MalformedRows
 from etl.extract.model import MalformedRow
 from etl.extract.records import Grammar, Record, Run
+from etl.extract.regular import Regular
 from etl.extract.shape import Shape
 from etl.extract.text import BLOCK_SIZE, Text
 from etl.mapping.columns import literal
@@ -25,6 +27,7 @@ from etl.progress import Advance
 
 REASON_COLUMN = "etl_reject_reason"
 _REASON = re.compile(r"line [0-9][0-9,]*[:,]")
+_REFUSALS = (duckdb.InvalidInputException, duckdb.NotImplementedException)
 _AROUND_REPEATED_HEADER = '\ufeff"'
 
 
@@ -45,19 +48,18 @@ class Body:
         self.malformed: Sequence[MalformedRow] = ()
         self.final_line_end = True
         self.count = 0
+        self._glance = True
 
     def read(self, nulls: Sequence[str], advance: Advance) -> str:
         """Make the table of cells, and return its name."""
         self._make_copy(advance)
         if not (self._survey.needs_care or self._has_reasons):
-            try:
+            with contextlib.suppress(*_REFUSALS):
                 return self._table(self._copy, nulls, limits.ROW_BYTES - 1)
-            except (duckdb.InvalidInputException, duckdb.NotImplementedException):
-                pass
-        tidied = self._tidied()
-        table = self._table(tidied, nulls, 2 * limits.ROW_BYTES + 4 * limits.COLUMNS)
-        tidied.unlink()
-        return table
+            with contextlib.suppress(DataError, *_REFUSALS):
+                return self._tidied_table(nulls)
+        self._glance = False
+        return self._tidied_table(nulls)
 
     def lines(self, positions: Sequence[int]) -> list[int]:
         """The line on which each of these rows of the table starts."""
@@ -76,7 +78,7 @@ class Body:
             if not offsets or offsets[-1] != found.line - position:
                 starts.append(position)
                 offsets.append(found.line - position)
-            position += found.text.count("\n") if isinstance(found, Run) else 1
+            position += found.text.count(b"\n") if isinstance(found, Run) else 1
         return [position + offsets[bisect.bisect(starts, position) - 1] for position in positions]
 
     def _make_copy(self, advance: Advance) -> None:
@@ -100,11 +102,10 @@ class Body:
 
     def _walk(self) -> Iterator[Record | Run]:
         """The records, without blank ones and repeats of the header."""
-        runs = None
+        shape, regular = self._shape, None
         if not self._has_reasons:
-            runs = self._grammar.run_pattern(len(self.header), self._shape.empty_columns, self.header)
-        blocks = self._text.decoded(self._blocks(), self._first_line)
-        for found in self._grammar.walk(self._text, blocks, self._first_line, runs):
+            regular = Regular(shape.delimiter, self.header, shape.empty_columns, glance=self._glance)
+        for found in self._grammar.walk(self._text, self._blocks(), self._first_line, regular):
             if isinstance(found, Run):
                 yield found
                 continue
@@ -141,10 +142,10 @@ class Body:
             return f"{found}, but the other rows have {expected}"
         return f"{found}, but the header has {width}; quote any cell that holds {self._shape.delimiter!r}"
 
-    def _tidied(self) -> Path:
+    def _tidied_table(self, nulls: Sequence[str]) -> str:
         path = self._engine.path(".csv")
         self.malformed = malformed = MalformedRows(self._text.file.name, self._engine.path(".jsonl"))
-        with path.open("w", encoding="utf-8", newline="") as tidied, malformed.writer() as aside:
+        with path.open("wb") as tidied, malformed.writer() as aside:
             for found in self._walk():
                 if isinstance(found, Run):
                     tidied.write(found.text)
@@ -152,8 +153,11 @@ class Body:
                     malformed.add(aside, found.line, fault, found.cells)
                 else:
                     padding = [""] * (self._shape.empty_columns + len(self.header) - len(found.cells))
-                    tidied.write(self._grammar.join(found.cells + padding))
-        return path
+                    tidied.write(self._grammar.join(found.cells + padding).encode())
+        try:
+            return self._table(path, nulls, 2 * limits.ROW_BYTES + 4 * limits.COLUMNS)
+        finally:
+            path.unlink()
 
     def _table(self, path: Path, nulls: Sequence[str], longest: int) -> str:
         columns = [f"c{number}" for number in range(len(self.header) + self._shape.empty_columns)]

@@ -1,5 +1,7 @@
 """SQL that trims and normalises cells, doing only what the text at hand can need."""
 
+import functools
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -23,6 +25,15 @@ class Survey:
         self.needs_care = False
         """The text may hold something that DuckDB would let pass or misread."""
 
+    @functools.cached_property
+    def _misread(self) -> list[re.Pattern[bytes]]:
+        """DuckDB allows only one space before a quote, and joins two quoted parts that spaces divide."""
+        mark = re.escape(self._delimiter.encode())
+        pad = b"  +" if self._delimiter == "\t" else rb"(?:[ \t]{2,}+|\t)"
+        return [re.compile(start + pad + b'"') for start in (mark, b"\n")] + [
+            re.compile(b'"(?<![' + mark + b'\n]") ++"')
+        ]
+
     def add(self, block: bytes) -> None:
         try:
             self._unusual.update(block.translate(None, self._plain).decode())
@@ -30,9 +41,9 @@ class Survey:
             self.needs_care = True
         if b'"' in block:
             self._quoted = True
-            # DuckDB allows one space before a quote, and joins two quoted parts that spaces divide.
-            spaced = b' "' in block and (b'  "' in block or b'" "' in block or self._delimiter == " ")
-            self.needs_care |= spaced or ("\t" in self._unusual and (b'\t"' in block or b'\t "' in block))
+            if b' "' in block or ("\t" in self._unusual and b'\t"' in block):
+                lines = b"\n" + block
+                self.needs_care |= self._delimiter == " " or any(m.search(lines) for m in self._misread)
         self.needs_care |= "\0" in self._unusual
 
     def trimmed(self, cell: str) -> str:

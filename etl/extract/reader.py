@@ -34,6 +34,7 @@ class Reader:
         self._engine = engine
         self._options = options
         self._samples: dict[tuple[str, str | None], list[Sample]] = {}
+        self._last_shape: tuple[Mapping | None, Shape] | None = None
 
     @functools.cached_property
     def source(self) -> Source | None:
@@ -101,6 +102,11 @@ class Reader:
         return Text(InputFile.at(job.target, self.file.name), bad_byte_hint="Remove it from the value.")
 
     def _shape(self, mapping: Mapping | None) -> Shape:
+        if not self._last_shape or self._last_shape[0] is not mapping:
+            self._last_shape = mapping, self._find_shape(mapping)
+        return self._last_shape[1]
+
+    def _find_shape(self, mapping: Mapping | None) -> Shape:
         text, csv = self._table_text(mapping), self._csv(mapping)
         key = (text.encoding, csv.delimiter)
         if key not in self._samples:

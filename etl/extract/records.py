@@ -1,11 +1,12 @@
 """The grammar of delimited text. It settles whatever DuckDB's reader refuses or can't place on a line."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from etl.errors import DataError
 from etl.extract import limits
+from etl.extract.regular import Regular
 from etl.extract.text import Text
 
 _QUOTED_TEXT = '[^"]*+(?:""[^"]*+)*+'
@@ -17,19 +18,19 @@ class QuotingError(DataError):
 
 class Record(NamedTuple):
     line: int
-    text: str
+    text: bytes
     cells: list[str]
 
     @property
     def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
+        return sum(map(bool, map(str.strip, self.cells)))
 
 
 class Run(NamedTuple):
     """Records that need no attention: each is one line, of the right width, and not blank."""
 
     line: int
-    text: str
+    text: bytes
 
 
 class Grammar:
@@ -38,7 +39,7 @@ class Grammar:
     def __init__(self, delimiter: str, *, breaks_are_lines: bool = True) -> None:
         self.delimiter = delimiter
         self._breaks_are_lines = breaks_are_lines
-        self._escaped = mark = re.escape(delimiter)
+        mark = re.escape(delimiter)
         pad = "[" + " \t".replace(delimiter, "") + "]*+"
         self._plain = f'(?!{pad}")[^{mark}\n]*+'
         cell = f'(?:{pad}"{_QUOTED_TEXT}"{pad}|{self._plain})'
@@ -54,25 +55,21 @@ class Grammar:
     def join(self, cells: Iterable[str]) -> str:
         return self.delimiter.join(['"' + cell.replace('"', '""') + '"' for cell in cells]) + "\n"
 
-    def run_pattern(self, columns: int, empty_columns: int, header: Sequence[str]) -> re.Pattern[str]:
-        mark = self._escaped
-        cell = f'(?:"[^"\n]*+(?:""[^"\n]*+)*+"|{self._plain})'
-        blank = f'(?:[^\\S\n]|["{mark}])*+\n'
-        repeated_header = f'[\ufeff" ]*+{re.escape(header[0].strip())}' if header[0].strip() else mark
-        cells = mark.join([cell] * columns) + mark * empty_columns
-        return re.compile(f"(?:(?!{blank}|{repeated_header}){cells}\n)++")
-
     def walk(
-        self, source: Text, blocks: Iterable[str], line: int = 1, runs: re.Pattern[str] | None = None
+        self, source: Text, blocks: Iterable[bytes], line: int = 1, regular: Regular | None = None
     ) -> Iterator[Record | Run]:
-        """Every record from `line` on. Those that `runs` matches come many at a time, unparsed."""
+        """Every record from `line` on. The `regular` ones come many at a time, unparsed."""
         rest = ""
         for block in filter(None, blocks):
-            text, start = rest + block + "\n" * (not block.endswith("\n")), 0
-            may_be_long = len(text) > limits.ROW_BYTES // 4
+            if regular and not rest and regular.at_a_glance(block):
+                yield Run(line, block)
+                line += block.count(b"\n")
+                continue
+            text = rest + source.decoded(block, line + rest.count("\n")) + "\n" * (block[-1:] != b"\n")
+            may_be_long, start = len(text) > limits.ROW_BYTES // 4, 0
             while start < len(text):
-                if runs and not may_be_long and (found := runs.match(text, start)):
-                    yield Run(line, found[0])
+                if regular and not may_be_long and (found := regular.run.match(text, start)):
+                    yield Run(line, found[0].encode())
                     line += found[0].count("\n")
                 elif found := self._record.match(text, start):
                     if may_be_long and len(found[0].encode()) > limits.ROW_BYTES:

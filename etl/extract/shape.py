@@ -1,7 +1,6 @@
 """Finding the separator and the header of delimited text."""
 
 import contextlib
-import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -53,7 +52,7 @@ def checked_delimiter(given: str) -> str:
 
 def samples(text: Text, given: str | None, usual: str | None) -> list[Sample]:
     """A sample for each separator that the file may have. Its `sep=` line outranks the `usual` one."""
-    start = next(text.decoded(text.blocks()), "")
+    start = text.decoded(next(text.blocks(), b""))
     declared = re.match(r'(?i)"?sep=([^\w"\n])"?\1* *(\n|$)', start)
     settled = given or (declared and declared[1]) or usual
     possible = [checked_delimiter(settled)] if settled else [d for d in DELIMITERS if d == "," or d in start]
@@ -65,7 +64,7 @@ def _sample(text: Text, delimiter: str, skip: int) -> Sample:
     rows: list[Record] = []
     error, size = None, 0
     try:
-        for record in Grammar(delimiter).walk(text, text.decoded(text.blocks())):
+        for record in Grammar(delimiter).walk(text, text.blocks()):
             assert isinstance(record, Record)
             records.append(record)
             if len(records) > skip and record.filled:
@@ -87,12 +86,12 @@ def shape_with_header(
     """The separator and line that name the most fields, or else the ones that best make a table."""
     guesses = [(sample, _below_titles(sample)) for sample in candidates]
     sample, position = max(guesses, key=lambda guess: _regularity(*guess))
-    if fields_named:
-        others = [(other, n) for other in candidates for n in range(min(len(other.rows), limits.TITLE_ROWS))]
-        sample, position = max(
-            [(sample, position), *others] if sample.rows else others or [(sample, 0)],
-            key=lambda guess: fields_named(guess[0].rows[guess[1]].cells) if guess[0].rows else 0,
-        )
+    if fields_named and (not sample.rows or not _names_mostly_fields(sample.rows[position], fields_named)):
+        most = fields_named(sample.rows[position].cells) if sample.rows else 0
+        for other in candidates:
+            for number, row in enumerate(other.rows[: limits.TITLE_ROWS]):
+                if (named := fields_named(row.cells)) > most:
+                    sample, position, most = other, number, named
     if not sample.rows:
         return _empty(sample)
     header, titles = sample.rows[position], sample.rows[:position]
@@ -110,6 +109,10 @@ def shape_with_header(
             )
     above = [record for record in sample.records if record.line <= header.line]
     return _fitted(sample.delimiter, header.cells, above, titles, sample.rows[position + 1 :])
+
+
+def _names_mostly_fields(row: Record, fields_named: Callable[[Sequence[str]], int]) -> bool:
+    return fields_named(row.cells) > max(1, row.filled / 2)
 
 
 def shape_without_header(candidates: Sequence[Sample], columns: Sequence[str]) -> Shape:
@@ -157,7 +160,10 @@ def _fitted(
 
 
 def _named_width(cells: Sequence[str]) -> int:
-    return len(cells) - len(list(itertools.takewhile(lambda cell: not cell.strip(), reversed(cells))))
+    width = len(cells)
+    while width and not cells[width - 1].strip():
+        width -= 1
+    return width
 
 
 def _usual_width(rows: Sequence[Record]) -> int:

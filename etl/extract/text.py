@@ -2,7 +2,7 @@
 
 import codecs
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from etl.errors import DataError, UsageError, quoted
@@ -51,21 +51,21 @@ class Text:
                     f"the text is not {self.encoding}: {error}", file=self.file.name, hint=self.bad_byte_hint
                 ) from None
 
-    def decoded(self, blocks: Iterable[bytes], line: int = 1) -> Iterator[str]:
-        """Blocks that start on `line`, checked for bad bytes and NULs."""
-        for block in blocks:
-            try:
-                fault, reason = block.find(b"\0"), "there is a NUL byte, so the file is binary or damaged"
-                text = block.decode()
-            except UnicodeDecodeError as error:
-                fault, reason = error.start, f"there is a byte that is not {self.encoding.upper()}"
-                if len(block) - block.rfind(b"\n") > limits.ROW_BYTES:
-                    raise self.too_long(line + block.count(b"\n")) from None
-            if fault >= 0:
-                line += block.count(b"\n", 0, fault)
-                raise DataError(reason, file=self.file.name, line=line, hint=self.bad_byte_hint)
-            yield text
-            line += block.count(b"\n")
+    def decoded(self, block: bytes, line: int = 1) -> str:
+        """A block that starts on `line`, checked for bad bytes and NULs."""
+        fault, reason = block.find(b"\0"), "there is a NUL byte, which text can't hold"
+        hint = "If the file is UTF-16, say so with --encoding utf-16-le. Otherwise it is damaged or binary."
+        try:
+            text = block.decode()
+        except UnicodeDecodeError as error:
+            fault, reason = error.start, f"there is a byte that is not {self.encoding.upper()}"
+            hint = self.bad_byte_hint
+            if len(block) - block.rfind(b"\n") > limits.ROW_BYTES:
+                raise self.too_long(line + block.count(b"\n")) from None
+        if fault >= 0:
+            line += block.count(b"\n", 0, fault)
+            raise DataError(reason, file=self.file.name, line=line, hint=hint)
+        return text
 
     def too_long(self, line: int) -> DataError:
         return DataError(

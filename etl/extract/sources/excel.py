@@ -28,7 +28,8 @@ def convert(job: Conversion) -> None:
         with calamine.CalamineWorkbook.from_path(copy) as book:
             visible = calamine.SheetVisibleEnum.Visible
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
-            sheet = next((sheet for sheet in map(book.get_sheet_by_name, names) if sheet.start), None)
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+            sheet = next((sheet for sheet in sheets if sheet.start), None)
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise DataError(
             f"it can't be read as a spreadsheet ({error})",

@@ -50,8 +50,8 @@ def refuse_missing_keys(text: Text, keys: Collection[str], op: str | None, delet
 
 def _objects(text: Text) -> Iterator[tuple[int, dict[str, Any]]]:
     number = 0
-    for block in text.decoded(text.blocks()):
-        for line in block.removesuffix("\n").split("\n"):
+    for block in text.blocks():
+        for line in text.decoded(block, number + 1).removesuffix("\n").split("\n"):
             number += 1
             if len(line) > limits.ROW_BYTES:
                 raise text.too_long(number)

@@ -36,7 +36,7 @@ def _text(column: str, type: str) -> str:
     if type.startswith("TIMESTAMP"):
         return f"replace({column}::VARCHAR, ' ', 'T')"
     if type in ("FLOAT", "DOUBLE"):
-        return f"CASE WHEN NOT isnan({column}) THEN {_plain_number(f'{column}::VARCHAR')} END"
+        return f"CASE WHEN NOT isnan({column}) THEN {_plain_number(f'({column}::VARCHAR)')} END"
     return f"{column}::VARCHAR"
 
 
