@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from etl.engine import Engine
 from etl.errors import counted, quoted
-from etl.extract import names
+from etl.extract import limits, names
 from etl.extract.body import REASON_COLUMN, Body
 from etl.extract.columns import Columns, column_names
 from etl.extract.input import InputFile
@@ -124,6 +124,7 @@ def _field_counter(mapping: Mapping) -> Callable[[Sequence[str]], int]:
     known = {header_key(name) for own, field in mapping.fields.items() for name in (own, *field.columns)}
 
     def count(cells: Sequence[str]) -> int:
+        cells = cells[: limits.COLUMNS]
         if known.isdisjoint(map(header_key, cells)):
             return 0
         columns = Columns(mapping, cells)

@@ -18,7 +18,7 @@ class QuotingError(DataError):
 
 class Record(NamedTuple):
     line: int
-    text: bytes
+    text: str
     cells: list[str]
 
     @property

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from etl.errors import DataError, UsageError, quoted
+from etl.errors import DataError
 from etl.extract import limits
 from etl.extract.records import Grammar, QuotingError, Record
 from etl.extract.text import Text
+from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.headers import header_key
 
 DELIMITERS = ",;\t|"
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " "}
 _SAMPLED_ROWS = limits.TITLE_ROWS + 20
+_MOST_SAMPLED_RECORDS = 100_000
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,6 @@ class Sample:
     error: QuotingError | None
 
 
-def checked_delimiter(given: str) -> str:
-    delimiter = _DELIMITER_NAMES.get(given.lower(), given)
-    if len(delimiter) != 1 or delimiter in '"\r\n\0' or delimiter.isalnum():
-        raise UsageError(
-            f"{quoted(given)} can't separate columns",
-            hint="Give one character, such as ';', or the word tab.",
-        )
-    return delimiter
-
-
 def samples(text: Text, given: str | None, usual: str | None) -> list[Sample]:
     """A sample for each separator that the file may have. Its `sep=` line outranks the `usual` one."""
     start = text.decoded(next(text.blocks(), b""))
@@ -70,10 +61,13 @@ def _sample(text: Text, delimiter: str, skip: int) -> Sample:
             if len(records) > skip and record.filled:
                 rows.append(record)
             size += len(record.text)
-            if len(rows) == _SAMPLED_ROWS or (rows and size > limits.ROW_BYTES):
+            if len(rows) == _SAMPLED_ROWS:
                 break
-            if len(records) > 1000 * limits.TITLE_ROWS:
-                error = None if rows else QuotingError("it starts with blank lines only", file=text.file.name)
+            if size > 2 * limits.ROW_BYTES or len(records) > _MOST_SAMPLED_RECORDS:
+                if not rows:
+                    raise DataError(
+                        "it starts with nothing but blank rows", file=text.file.name, hint="Remove them."
+                    )
                 break
     except QuotingError as stray:
         error = stray
