@@ -27,6 +27,8 @@ from etl.progress import Advance
 
 REASON_COLUMN = "etl_reject_reason"
 _REASON = re.compile(r"line [0-9][0-9,]*[:,]")
+# DuckDB's buffers for a column, as the size of input that would need as much.
+_BYTES_PER_COLUMN = 500_000
 _REFUSALS = (duckdb.InvalidInputException, duckdb.NotImplementedException)
 _AROUND_REPEATED_HEADER = '\ufeff"'
 
@@ -45,6 +47,8 @@ class Body:
         self._first_line = lines_above + 1
         self._has_reasons = shape.header[-1].strip() == REASON_COLUMN
         self.header = shape.header[:-1] if self._has_reasons else shape.header
+        self._parse_all = self._has_reasons or shape.empty_columns > limits.EMPTY_COLUMNS
+        self._empty_columns = 0 if self._parse_all else shape.empty_columns
         self.malformed: Sequence[MalformedRow] = ()
         self.final_line_end = True
         self.count = 0
@@ -53,7 +57,7 @@ class Body:
     def read(self, nulls: Sequence[str], advance: Advance) -> str:
         """Make the table of cells, and return its name."""
         self._make_copy(advance)
-        if not (self._survey.needs_care or self._has_reasons):
+        if not (self._survey.needs_care or self._parse_all):
             with contextlib.suppress(*_REFUSALS):
                 return self._table(self._copy, nulls, limits.ROW_BYTES - 1)
             with contextlib.suppress(DataError, *_REFUSALS):
@@ -93,7 +97,7 @@ class Body:
                     break
             if not self.final_line_end:
                 copy.write(b"\n")
-            self._engine.expect(copy.tell())
+            self._engine.expect(copy.tell() + len(self.header) * _BYTES_PER_COLUMN)
 
     def _blocks(self) -> Iterator[bytes]:
         with self._copy.open("rb") as copy:
@@ -103,7 +107,7 @@ class Body:
     def _walk(self) -> Iterator[Record | Run]:
         """The records, without blank ones and repeats of the header."""
         shape, regular = self._shape, None
-        if not self._has_reasons:
+        if not self._parse_all:
             regular = Regular(shape.delimiter, self.header, shape.empty_columns, glance=self._glance)
         for found in self._grammar.walk(self._text, self._blocks(), self._first_line, regular):
             if isinstance(found, Run):
@@ -152,15 +156,15 @@ class Body:
                 elif fault := self._fault(found):
                     malformed.add(aside, found.line, fault, found.cells)
                 else:
-                    padding = [""] * (self._shape.empty_columns + len(self.header) - len(found.cells))
-                    tidied.write(self._grammar.join(found.cells + padding).encode())
+                    cells = found.cells[: len(self.header)] + [""] * self._empty_columns
+                    tidied.write(self._grammar.join(cells).encode())
         try:
             return self._table(path, nulls, 2 * limits.ROW_BYTES + 4 * limits.COLUMNS)
         finally:
             path.unlink()
 
     def _table(self, path: Path, nulls: Sequence[str], longest: int) -> str:
-        columns = [f"c{number}" for number in range(len(self.header) + self._shape.empty_columns)]
+        columns = [f"c{number}" for number in range(len(self.header) + self._empty_columns)]
         kept, beyond = columns[: len(self.header)], columns[len(self.header) :]
         trimmed = self._survey.trimmed
         wanted = f"coalesce({', '.join(map(trimmed, kept))}) IS NOT NULL"

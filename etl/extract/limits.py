@@ -3,6 +3,8 @@
 ROW_BYTES = 8_000_000
 """A row, and so also a line and a cell."""
 COLUMNS = 2_000
+EMPTY_COLUMNS = 32
+"""More trailing empty columns than this are cut off before DuckDB sees them."""
 TITLE_ROWS = 100
 """How far down the header is looked for."""
 SHEET_CELLS = 100_000_000

@@ -89,7 +89,7 @@ def shape_with_header(
     if not sample.rows:
         return _empty(sample)
     header, titles = sample.rows[position], sample.rows[:position]
-    if len(header.cells) > limits.COLUMNS >= header.filled:
+    if len(header.cells) - _named_width(header.cells) > limits.EMPTY_COLUMNS:
         header = header._replace(cells=header.cells[: _named_width(header.cells)])
     if len(header.cells) > limits.COLUMNS:
         raise DataError(limits.TOO_MANY_COLUMNS, file=file, line=header.line, hint="Export fewer columns.")
@@ -148,7 +148,8 @@ def _fitted(
         header = header[:width]
     usual = [row for row in rows if len(row.cells) == width]
     # An unquoted separator in a row that ends on an empty cell looks the same, so it takes every row to tell.
-    padded = len(usual) > 1 and all(len(row.cells) != len(header) for row in rows)
+    padded = len(usual) > 1 or width > len(header) + limits.EMPTY_COLUMNS
+    padded = padded and all(len(row.cells) != len(header) for row in rows)
     padded = padded and all(_named_width(row.cells) <= len(header) for row in usual)
     return Shape(delimiter, header, above, titles, max(0, width - len(header)) if padded else 0)
 
