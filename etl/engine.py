@@ -3,7 +3,8 @@
 import itertools
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,8 @@ _MEGABYTE = 1_000_000
 _LEAST_MEMORY = 400 * _MEGABYTE
 _MOST_MEMORY = 1000 * _MEGABYTE
 _MOST_THREADS = 4
+
+TextRows = Sequence[Sequence[str | None]]
 
 
 class Engine:
@@ -41,6 +44,9 @@ class Engine:
             f"SET enable_progress_bar = false; SET allowed_directories = [{literal(str(self.folder))}];"
             "SET enable_external_access = false"
         )
+
+        self._threads = threading.local()
+        self._threads.cursor = self.db
 
     def __enter__(self) -> Self:
         return self
@@ -69,10 +75,10 @@ class Engine:
         return self.folder / (self.name("file") + suffix)
 
     def run(self, sql: str) -> None:
-        self.db.execute(sql)
+        self._cursor().execute(sql)
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
-        return self.db.execute(sql).fetchall()
+        return self._cursor().execute(sql).fetchall()
 
     def value(self, sql: str) -> Any:
         """The first cell of the first row."""
@@ -89,12 +95,28 @@ class Engine:
         self.run(f"CREATE VIEW {name} AS {select}")
         return name
 
+    def windows(self, relation: str, size: int) -> Iterator[str]:
+        """Subqueries that cover a relation by ranges of its `pos`, so that work on it needs bounded memory."""
+        first, last = self.rows(f"SELECT coalesce(min(pos), 0), coalesce(max(pos), -1) FROM {relation}")[0]
+        for start in range(first, last + 1, size):
+            yield f"(FROM {relation} WHERE pos >= {start} AND pos < {start + size})"
+
+    def numbered(self, stem: str, select: str) -> str:
+        """Like `table`, with a column `pos` that counts the rows."""
+        return f"(SELECT rowid AS pos, * FROM {self.table(stem, select)})"
+
+    def count(self, relation: str, where: str = "true") -> int:
+        return int(self.value(f"SELECT count(*) FROM {relation} WHERE {where}"))
+
     def table_of(
-        self, stem: str, columns: Sequence[str], chunks: Iterable[Sequence[Sequence[str | None]]]
+        self, stem: str, columns: Sequence[str], chunks: Iterable[TextRows], *, binary_ok: bool = False
     ) -> str:
-        """A table of text columns, from chunks of Python rows in order."""
+        """A table of text columns, from chunks of Python rows in order.
+
+        With `binary_ok`, a cell that isn't UTF-8 becomes a NUL, which equals no cell of any file.
+        """
         path = self.path(".jsonl")
-        encode = msgspec.json.Encoder().encode_lines
+        encode = _encode_marking_binary if binary_ok else _encode
         with path.open("wb") as file:
             size = sum(file.write(encode(chunk)) for chunk in chunks)
         if not size:
@@ -107,3 +129,27 @@ class Engine:
         )
         path.unlink()
         return name
+
+    def _cursor(self) -> duckdb.DuckDBPyConnection:
+        """Each thread has its own."""
+        if not hasattr(self._threads, "cursor"):
+            self._threads.cursor = self.db.cursor()
+            self._threads.cursor.execute("SET enable_progress_bar = false")
+        cursor: duckdb.DuckDBPyConnection = self._threads.cursor
+        return cursor
+
+
+def _encode(rows: TextRows) -> bytes:
+    return msgspec.json.Encoder().encode_lines(rows)
+
+
+def _encode_marking_binary(rows: TextRows) -> bytes:
+    try:
+        return _encode(rows)
+    except UnicodeEncodeError:
+        return _encode([[cell if not cell or is_text(cell) else "\0" for cell in row] for row in rows])
+
+
+def is_text(reply: str) -> bool:
+    """Whether a string from Redis was UTF-8."""
+    return reply.encode(errors="ignore").decode() == reply

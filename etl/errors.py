@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
+EXIT_UNHEALTHY = 7
+"""A check found a difference, or a table that needs attention."""
 PROBLEMS_SHOWN = 20
 _LONGEST_VALUE_SHOWN = 60
 

@@ -27,6 +27,10 @@ class Store(Loads, Queries, SingleRows, Sql, Scans, Events):
         """The server, with no password."""
         return self._server.address
 
+    @property
+    def namespace(self) -> str | None:
+        return self._server.namespace
+
     def close(self) -> None:
         self._server.close()
 

@@ -31,6 +31,26 @@ def reading_options(command: F) -> F:
     return click.option("--encoding", metavar="NAME", help="The file's encoding, if it isn't UTF-8.")(command)
 
 
+def source_options(command: F) -> F:
+    """The argument `paths`, and the options that say how to make tables of those files."""
+    decorators = [
+        click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False), metavar="FILE..."),
+        click.option("--mapping", type=click.Path(readable=False), help="The YAML mapping to use."),
+        click.option("--table", metavar="NAME", help="The table that the files are for."),
+        click.option("--merge", is_flag=True, help="The files hold changes, not whole tables."),
+        click.option(
+            "--files", type=click.Choice(["latest", "parts"]), help="What several files for one table are."
+        ),
+        click.option(
+            "--max-errors", type=click.IntRange(0), default=0, metavar="N", help="Leave out up to N bad rows."
+        ),
+        reading_options,
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
 def open_store(url: str | None, namespace: str | None, *, quiet: bool = False) -> etl.Store:
     """A store that shows progress on a terminal, and closes with the command."""
     progress = None

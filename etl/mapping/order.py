@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any
 
 from etl.mapping.columns import field_columns
-from etl.mapping.model import FieldType, Mapping
+from etl.mapping.model import FieldType, Index, Mapping
 from etl.mapping.stored import DECODERS
 
 _MOST_DIGITS = 38
@@ -52,6 +52,14 @@ def id_order_sql(mapping: Mapping) -> str:
             terms.append(f"CASE WHEN {digits} THEN {column}::HUGEINT END")
         terms.append(value_order_sql(column, type))
     return ", ".join(terms)
+
+
+def index_order_sql(mapping: Mapping, index: Index) -> str:
+    """ORDER BY terms for the members of an ordered index's key."""
+    if index.order is None:
+        return id_order_sql(mapping)
+    column = field_columns(mapping)[index.order]
+    return f"{value_order_sql(column, mapping.fields[index.order].type)}, {id_order_sql(mapping)}"
 
 
 def _part_order(text: str | None, type: FieldType) -> tuple[Any, ...]:

@@ -5,7 +5,7 @@ import msgspec
 from etl.errors import ServerError, UsageError, quoted, suggestion
 from etl.mapping.model import Mapping
 from etl.store.layout import Layout
-from etl.store.server import Server
+from etl.store.server import Request, Server
 from etl.store.wire import Command
 
 FORMAT_VERSION = 1
@@ -25,6 +25,8 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The lookup fields that the file supplied itself."""
     final_line_end: bool = False
     """The last file ended with a line end."""
+    merging: bool = False
+    """The unfinished load is a merge, so another merge may finish it."""
     expires_at: int | None = None
     """When every key of the table expires, in milliseconds on the server's clock."""
 
@@ -37,6 +39,11 @@ class Table(Layout):
         self.record = record
         self.ready = ready
         """No first load, change of mapping or drop is unfinished."""
+
+    @property
+    def layouts(self) -> list[Layout]:
+        """Every layout of which something may be in Redis, newest first."""
+        return [self, *(Layout(mapping, self.keys) for mapping in self.record.retired)]
 
 
 class Catalog:
@@ -85,15 +92,31 @@ class Catalog:
     def readable(self, name: str) -> Table:
         """The table's current record, or the reason why it can't be read."""
         table = self.get(name)
-        while None in self._layouts(table):
+        while None in self._states(table, "layout"):
             # A load may have finished, or begun, between the two reads.
             before, table = table, self.get(name)
             if (table.record, table.ready) == (before.record, before.ready):
                 raise _unreadable(table)
         return table
 
-    def _layouts(self, table: Table) -> list[str | None]:
-        return [self.server.call("HGET", table.state_key(p), "layout") for p in table.keys.partitions]
+    def is_readable(self, table: Table) -> bool:
+        return table.ready and None not in self._states(table, "layout")
+
+    def row_count(self, layout: Layout) -> int:
+        keys = map(layout.ids_key, layout.keys.partitions)
+        return sum(
+            size for (size,) in self.server.fan_out([Request.of(key, [("SCARD", key)]) for key in keys])
+        )
+
+    def versions(self, table: Table) -> list[str | None]:
+        return self._states(table, "version")
+
+    def _states(self, table: Table, field: str) -> list[str | None]:
+        keys = map(table.state_key, table.keys.partitions)
+        return [
+            value
+            for (value,) in self.server.fan_out([Request.of(key, [("HGET", key, field)]) for key in keys])
+        ]
 
 
 def save_record(layout: Layout, record: Record, *, ready: bool) -> list[Command]:

@@ -4,6 +4,7 @@ import binascii
 import functools
 import hashlib
 import itertools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from etl.mapping.columns import literal
@@ -43,6 +44,9 @@ class Pattern(NamedTuple):
     def parse(cls, text: str, placeholder: str) -> "Pattern":
         before, found, after = text.partition(placeholder)
         return cls(before, after, bool(found))
+
+    def spelled(self, placeholder: str) -> str:
+        return self.before + placeholder * self.variable + self.after
 
     def match(self, name: str) -> str | None:
         """What stands in the placeholder, if `name` fits."""
@@ -90,6 +94,10 @@ class Keys:
 
     def key(self, pattern: Pattern, partition: int, text: str = "") -> str:
         return f"{self._prefixes[partition]}{pattern.before}{text}{pattern.after}"
+
+    def each(self, pattern: Pattern, partition: int, texts: Iterable[str]) -> list[str]:
+        head, tail = self._prefixes[partition] + pattern.before, pattern.after
+        return [f"{head}{text}{tail}" for text in texts]
 
     def key_sql(self, pattern: Pattern, partition: str, text: str) -> str:
         if self.cluster:

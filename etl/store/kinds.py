@@ -25,9 +25,11 @@ class IndexKind:
     add: ClassVar[str]
     """Takes a key and members, each after its score if the kind has scores."""
     remove: ClassVar[str]
-    """Takes a key and members; only the key, where the kind is exclusive."""
+    """Takes a key and members, unless the kind is exclusive or ordered: see `removal`."""
     count: ClassVar[str]
     """Takes a key, and answers how many members it has."""
+    entry_bytes: ClassVar[int]
+    """About how much of the server's memory an entry takes, besides its member's text."""
     probe: ClassVar[str | None] = None
     """Takes a key and members, and answers each one's score or presence. Without it, keys are read whole."""
     operator: ClassVar[Literal["equal", "range"]] = "equal"
@@ -50,11 +52,15 @@ class IndexKind:
     def page(self, reply: Any, cursor: int) -> Page:
         raise NotImplementedError
 
+    def removal(self, key: str, member: str) -> Command:
+        return (self.remove, key) if self.exclusive else (self.remove, key, member)
+
 
 class SetIndex(IndexKind):
     name = "set"
     redis_type = "set"
     add, remove, count, probe = "SADD", "SREM", "SCARD", "SMISMEMBER"
+    entry_bytes = 50
 
     def read_page(self, key: str, cursor: int) -> Command:
         return ("SSCAN", key, cursor, "COUNT", PAGE)
@@ -67,6 +73,7 @@ class RangeIndex(IndexKind):
     name = "range"
     redis_type = "zset"
     add, remove, count, probe = "ZADD", "ZREM", "ZCARD", "ZMSCORE"
+    entry_bytes = 100
     operator = "range"
     field_types = ("int", "decimal", "date", "datetime")
     options = ()
@@ -82,6 +89,7 @@ class UniqueIndex(IndexKind):
     name = "unique"
     redis_type = "string"
     add, remove, count = "SET", "UNLINK", "EXISTS"
+    entry_bytes = 0
     exclusive = True
 
     def read_page(self, key: str, cursor: int) -> Command:
@@ -95,6 +103,7 @@ class ListIndex(IndexKind):
     name = "list"
     redis_type = "list"
     add, remove, count = "RPUSH", "LREM", "LLEN"
+    entry_bytes = 4
     options = (*IndexKind.options, "order")
     ordered = True
 
@@ -103,3 +112,6 @@ class ListIndex(IndexKind):
 
     def page(self, reply: Any, cursor: int) -> Page:
         return Page(reply, cursor + PAGE if len(reply) == PAGE else 0)
+
+    def removal(self, key: str, member: str) -> Command:
+        return (self.remove, key, 0, member)

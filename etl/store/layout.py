@@ -51,6 +51,13 @@ class IndexLayout:
         self.pattern = index_pattern(layout.mapping, name, per_value=not self.scored)
         self.shape = (spec.type, *self.pattern[:2], spec.spaces or "", "folded" if spec.ignore_case else "")
         """Two indexes of one shape give every value the same key."""
+        self.shares_keys = spec.ignore_case or spec.spaces is not None
+        """Different values can have one key."""
+
+    @property
+    def definition(self) -> tuple[object, ...]:
+        """All that decides its entries, however the mapping spells it."""
+        return (self.shape, self.field, self.spec.split, self.spec.order, self.spec.member)
 
     def values_key(self, partition: int) -> str:
         """A set that holds at least every value that rows have, as `values` spells it."""
@@ -109,6 +116,23 @@ class IndexLayout:
             return members
         layout = self.layout
         return [layout.keys.text_in(layout.rows, partition, member) or member for member in members]
+
+    def id_sql(self, partition: str = "part", member: str = "member") -> str:
+        """`ids_of` for one member."""
+        if self.spec.member == "id":
+            return member
+        rows, keys = self.layout.rows, self.layout.keys
+        head = keys.key_sql(rows._replace(after=""), partition, "''")
+        id = f"{member}[length({head}) + 1 : length({member}) - {len(rows.after)}]"
+        return f"CASE WHEN {self.layout.row_key_sql(partition, id)} = {member} THEN {id} ELSE {member} END"
+
+    def entries_sql(self, rows: str) -> str:
+        """The relation `rows`, once for each entry, with its `value`, `key`, `member` and any `score`."""
+        valued = f"(SELECT *, {self.value_sql()} AS value FROM {rows} WHERE {self.column()} IS NOT NULL)"
+        if self.kind.ordered and self.spec.split and self.shares_keys:
+            valued = f"(SELECT DISTINCT ON (id, {self.key_text_sql()}) * FROM {valued})"
+        score = f", {self.score_sql()} AS score" if self.scored else ""
+        return f"(SELECT *, {self.key_sql()} AS key, {self.member_sql()} AS member{score} FROM {valued})"
 
     def score(self, text: str) -> float:
         """The nearest double, so different values can share a score. Times count seconds from 1970."""

@@ -40,6 +40,8 @@ class Refusal(ServerError):
 class Disconnected(ServerError):
     """The server can't be reached, closed the connection, or didn't answer in time."""
 
+    timed_out = False
+
 
 def pack(command: Command) -> bytes:
     try:
@@ -99,7 +101,7 @@ class Wire:
         self.send(pack_all(commands))
         return self.read(len(commands), check=check)
 
-    def send(self, payload: bytes) -> None:
+    def send(self, payload: bytes | memoryview) -> None:
         try:
             self._socket.sendall(payload)
         except OSError as error:
@@ -112,7 +114,7 @@ class Wire:
         while (missing := count - len(replies)) > 0:
             for _ in range(missing):
                 if (reply := gets()) is Ellipsis:
-                    self._reader.feed(self._receive())
+                    self._reader.feed(self.receive())
                     break
                 replies.append(reply)
         if check:
@@ -122,7 +124,12 @@ class Wire:
     def close(self) -> None:
         self._connection.disconnect()
 
-    def _receive(self) -> bytes:
+    def unread(self, data: bytes) -> None:
+        """Give bytes from `receive` back, for `read` to parse."""
+        self._reader.feed(data)
+
+    def receive(self) -> bytes:
+        """Some bytes, unparsed."""
         try:
             data = self._socket.recv(_READ_SIZE)
         except OSError as error:
@@ -134,7 +141,9 @@ class Wire:
     def _lost(self, error: OSError) -> Disconnected:
         self.close()
         reason = "no answer in time" if isinstance(error, TimeoutError) else error.strerror or error
-        return Disconnected(
+        lost = Disconnected(
             f"lost the connection to {self.address}: {reason}",
             hint="Check the server, and run the command again.",
         )
+        lost.timed_out = isinstance(error, TimeoutError)
+        return lost

@@ -1,0 +1,100 @@
+"""`etl cron`"""
+
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+import click
+
+from etl.api import PRIVATE
+from etl.cli.options import server_options, source_options
+from etl.cli.terminal import say
+from etl.errors import UsageError, quoted
+from etl.store.private import Site, home
+from etl.store.urls import settings_of_url
+
+_SCHEDULE = r"@(hourly|daily|midnight|weekly|monthly|yearly|reboot)|([0-9*,/-]+ +){3}[\w*,/-]+ +[\w*,/-]+"
+
+
+@click.command()
+@source_options
+@click.option("--schedule", default="0 3 * * *", metavar="WHEN", help="In cron's form. [default: 0 3 * * *]")
+@click.option(
+    "--url-file", type=click.Path(), help="A file that holds the URL. The line reads it at each run."
+)
+@server_options
+def cron(
+    paths: tuple[str, ...],
+    schedule: str,
+    url_file: str | None,
+    url: str | None,
+    namespace: str | None,
+    **options: Any,
+) -> None:
+    """Print a crontab line that loads files.
+
+    The line spells out what cron would lose: the folder, the paths, the server and the namespace.
+    It never holds a password.
+
+    \b
+    Example:
+      etl cron customers.csv --schedule '30 2 * * *'
+    """
+    if not re.fullmatch(_SCHEDULE, schedule):
+        raise UsageError(
+            f"{quoted(schedule)} is not a schedule", hint="Give five fields, such as '30 2 * * *'."
+        )
+    words = [*_program(), "load", *map(_absolute, paths), "--quiet"]
+    if options["mapping"]:
+        options["mapping"] = _absolute(options["mapping"])
+    options["namespace"] = os.environ.get("ETL_NAMESPACE") if namespace is None else namespace
+    for name, value in sorted(options.items()):
+        if value:
+            words += [f"--{name.replace('_', '-')}", *([] if value is True else [str(value)])]
+    environment, server = _server(os.environ.get("REDIS_URL", PRIVATE) if url is None else url, url_file)
+    command = f"cd {shlex.quote(os.getcwd())} && {environment}{shlex.join(words + server)}"
+    if "\n" in command or "\r" in command or "\\%" in command:
+        raise UsageError("a crontab line can't hold a line break or \\%", hint="Rename the file or folder.")
+    # To cron, a bare % ends the command.
+    click.echo(f"{schedule} {command}".replace("%", "\\%"))
+
+
+def _server(url: str, url_file: str | None) -> tuple[str, list[str]]:
+    """What goes before the command, and after it."""
+    if url == PRIVATE and not url_file:
+        from etl.store.programs import choose_program
+
+        folders = dict.fromkeys([str(Path(choose_program(Site.prepare().folder).path).parent), "/usr/bin", "/bin"])
+        return f"PATH={shlex.quote(':'.join(folders))} ETL_HOME={shlex.quote(str(home()))} ", [
+            "--url",
+            PRIVATE,
+        ]
+    if not url_file:
+        settings_of_url(url)
+        parts = urlsplit(url)
+        if not parts.password and not any("password" in option for option in parse_qs(parts.query)):
+            return "", ["--url", url]
+        url_file = str(home() / "redis-url")
+        say(
+            f"The URL has a password, so the line reads it from a file. Save the URL in\n{url_file} (mode 600)."
+        )
+    # If the file is missing, the URL is empty, and the load fails aloud.
+    return f'REDIS_URL="$(cat {shlex.quote(os.path.abspath(url_file))})" ', []
+
+
+def _program() -> list[str]:
+    script = Path(sys.executable).with_name("etl")
+    return [str(script)] if script.exists() else [sys.executable, "-m", "etl"]
+
+
+def _absolute(path: str) -> str:
+    if path == "-":
+        raise UsageError("cron has no standard input to load", hint="Name a file or a folder.")
+    if not os.path.exists(path):
+        raise UsageError(f"{path} doesn't exist", hint="Name the file that cron is to load, or its folder.")
+    # A link to the latest export must stay a link.
+    return os.path.abspath(path)

@@ -1,0 +1,33 @@
+"""`etl drop`"""
+
+import click
+
+from etl.cli.options import open_store, server_options
+from etl.cli.stopping import stoppable
+from etl.cli.terminal import can_ask
+from etl.errors import GuardError, counted
+
+
+@click.command()
+@click.argument("table")
+@click.option("--yes", "-y", is_flag=True, help="Don't ask.")
+@click.option("--quiet", "-q", is_flag=True, help="Print nothing on success.")
+@server_options
+def drop(table: str, yes: bool, quiet: bool, url: str | None, namespace: str | None) -> None:
+    """Remove a table's rows, indexes and record.
+
+    Fields that other programs put in its hashes stay.
+
+    \b
+    Example:
+      etl drop customers --yes
+    """
+    store = open_store(url, namespace, quiet=quiet)
+    if not yes:
+        what = f"{table} and its {counted(store.status(table)[0].rows, 'row')} from {store.address}"
+        if not (can_ask() and click.confirm(f"Remove {what}?", err=True)):
+            raise GuardError(f"this would remove {what}", hint="Nothing was written. Add --yes to go ahead.")
+    with stoppable("Run the command again to finish the drop."):
+        rows = store.drop(table)
+    if not quiet:
+        click.echo(f"{table}: dropped {counted(rows, 'row')} from {store.address}")

@@ -1,0 +1,71 @@
+"""`etl load`"""
+
+from typing import Any
+
+import click
+
+from etl.cli.options import open_store, server_options, source_options
+from etl.cli.stopping import stoppable
+from etl.cli.summaries import counts, print_json, print_rejects, print_summary
+from etl.cli.terminal import can_ask, escaped, say
+from etl.errors import GuardError
+from etl.load.runs import EXIT_WITH_REJECTS
+
+
+@click.command()
+@source_options
+@click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing.")
+@click.option("--atomic", is_flag=True, help="Make the whole command one transaction.")
+@click.option("--allow-deletes", is_flag=True, help="Delete rows even where the guard would refuse.")
+@click.option("--adopt", is_flag=True, help="Take over keys that etl didn't write.")
+@click.option("--remap", is_flag=True, help="Migrate to a mapping that drops or changes something.")
+@click.option("--rejects", type=click.Path(), help="Where rejected rows go. [default: ./NAME.rejects.csv]")
+@click.option("--quiet", "-q", is_flag=True, help="Print nothing on success.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each table.")
+@server_options
+@click.pass_context
+def load(
+    context: click.Context,
+    /,
+    paths: tuple[str, ...],
+    url: str | None,
+    namespace: str | None,
+    quiet: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Make Redis equal to files.
+
+    Each FILE is a file, a folder, or - for standard input. New rows are added, changed rows rewritten,
+    vanished rows deleted, and the indexes kept right. If any input is bad, nothing is written.
+
+    \b
+    Examples:
+      etl load customers.csv products.csv
+      etl load exports/ --files latest --dry-run
+      etl load delta.csv --table customers --merge
+    """
+    dry_run = options["dry_run"]
+    if can_ask() and not (options["allow_deletes"] or dry_run):
+        options["allow_deletes"] = _ask
+    with stoppable("Every row is whole, and the next load finishes the job."):
+        report = open_store(url, namespace, quiet=quiet).load(*paths, **options)
+    for summary in report:
+        if as_json:
+            print_json(summary)
+        elif dry_run:
+            print_summary(
+                summary, counts(summary, ("to add", "to change", "to delete", "unchanged")) + " (dry run)"
+            )
+        elif not quiet:
+            done = counts(summary, ("added", "changed", "deleted", "unchanged"))
+            print_summary(summary, f"{done} in {summary.seconds:.2f} s")
+        print_rejects(summary)
+        if summary.refusal:
+            say(f"The load would be refused: {summary.refusal}")
+            context.exit(GuardError.exit_code)
+    context.exit(EXIT_WITH_REJECTS if report.rejected else 0)
+
+
+def _ask(reason: str) -> bool:
+    return click.confirm(escaped(f"{reason[0].upper()}{reason[1:]}. Delete them?"), err=True)

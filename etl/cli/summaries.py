@@ -1,0 +1,69 @@
+"""Prints what a load did, would do, or found."""
+
+import click
+import msgspec
+
+from etl.cli.terminal import escaped, say
+from etl.errors import PROBLEMS_SHOWN, counted, quoted
+from etl.load.summary import Difference, Summary
+
+
+def print_json(summary: Summary) -> None:
+    import json
+
+    record = msgspec.to_builtins(msgspec.structs.replace(summary, problems=()))
+    record["problems"] = [problem._asdict() for problem in summary.problems]
+    click.echo(json.dumps(record))
+
+
+def print_summary(summary: Summary, outcome: str) -> None:
+    """`outcome` is the rest of the first line."""
+    lines = [f"{summary.table}: {outcome}"]
+    source = f"file {', '.join(summary.files)}" if summary.files else "lookups refreshed"
+    lines.append(f"  {source}; mapping {summary.mapping}; {_place(summary.server)}")
+    if summary.unmapped:
+        lines.append(f"  columns left out: {', '.join(summary.unmapped)}")
+    lines += [f"  {line}" for note in summary.notes for line in note.splitlines()]
+    lines += [f"  {_spelled(difference)}" for difference in summary.differences]
+    click.echo("\n".join(map(escaped, lines)))
+
+
+def print_rejects(summary: Summary) -> None:
+    if not summary.rejected:
+        return
+    shown = summary.problems[:PROBLEMS_SHOWN]
+    say(f"{summary.table}: {counted(summary.rejected, 'row')} rejected")
+    for problem in shown:
+        say(f"  {problem}")
+    if summary.rejected > len(shown):
+        say("  …")
+    if summary.rejects_file:
+        say(f"Mend them in {summary.rejects_file}, and load that with --merge.")
+
+
+def counts(summary: Summary, words: tuple[str, str, str, str]) -> str:
+    numbers = (summary.added, summary.changed, summary.deleted, summary.unchanged)
+    parts = [f"{number:,} {word}" for number, word in zip(numbers, words, strict=True)]
+    if summary.rejected:
+        parts.append(f"{summary.rejected:,} rejected")
+    if summary.strays:
+        parts.append(counted(summary.strays, "stray id") + " in indexes")
+    return ", ".join([f"{summary.read:,} read", *parts])
+
+
+def _place(server: str) -> str:
+    return f"server {server}" if "://" in server else server
+
+
+def _spelled(difference: Difference) -> str:
+    key, name = difference.key, difference.name or ""
+    old, new = ("null" if text is None else quoted(text) for text in (difference.stored, difference.wanted))
+    return {
+        "missing row": f"+ {key}",
+        "extra row": f"- {key}",
+        "field": f"~ {key} {name}: {old} → {new}",
+        "missing entry": f"+ {key} lacks {quoted(name)}",
+        "stray entry": f"- {key} has a stray {quoted(name)}",
+        "wrong entry": f"~ {key} has {quoted(name)} in the wrong place",
+        "key": f"! {key} is a key {name}",
+    }[difference.kind]

@@ -1,0 +1,55 @@
+"""`etl verify`"""
+
+from typing import Any
+
+import click
+
+from etl.api.loads import DIFFERENCES_SHOWN
+from etl.cli.options import open_store, server_options, source_options
+from etl.cli.stopping import stoppable
+from etl.cli.summaries import counts, print_json, print_rejects, print_summary
+from etl.errors import EXIT_UNHEALTHY, counted
+
+
+@click.command()
+@source_options
+@click.option(
+    "--show",
+    type=click.IntRange(1),
+    default=DIFFERENCES_SHOWN,
+    metavar="N",
+    help=f"List this many differences. [default: {DIFFERENCES_SHOWN}]",
+)
+@click.option("--quiet", "-q", is_flag=True, help="Print nothing if all is equal.")
+@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each table.")
+@server_options
+@click.pass_context
+def verify(
+    context: click.Context,
+    /,
+    paths: tuple[str, ...],
+    url: str | None,
+    namespace: str | None,
+    quiet: bool,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Compare Redis with files, and write nothing.
+
+    Every row and index entry is read back. Exits 7 if any differs.
+
+    \b
+    Example:
+      etl verify customers.csv
+    """
+    with stoppable("Nothing was written."):
+        report = open_store(url, namespace, quiet=quiet).verify(*paths, **options)
+    for summary in report:
+        if as_json:
+            print_json(summary)
+        elif not summary.equal:
+            print_summary(summary, counts(summary, ("missing", "different", "extra", "equal")))
+        elif not quiet:
+            print_summary(summary, f"equal, {counted(summary.unchanged, 'row')}")
+        print_rejects(summary)
+    context.exit(0 if report.equal else EXIT_UNHEALTHY)

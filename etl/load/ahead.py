@@ -1,0 +1,53 @@
+"""Keeps both sides busy: the client prepares the next piece of work while the server does this one."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from typing import TypeVar
+
+from etl.store.node import Node
+from etl.store.server import Request, Server
+from etl.store.wire import Wire
+
+T = TypeVar("T")
+
+
+@contextmanager
+def made_ahead(groups: Iterator[list[T]]) -> Iterator[Iterator[T]]:
+    """The groups' items. A thread makes the next group meanwhile, and is done when the block ends."""
+    with ThreadPoolExecutor(1) as thread:
+
+        def items() -> Iterator[T]:
+            coming = thread.submit(next, groups, None)
+            while (group := coming.result()) is not None:
+                coming = thread.submit(next, groups, None)
+                yield from group
+
+        yield items()
+
+
+def sent_ahead(server: Server, requests: Iterable[tuple[Request, T]]) -> Iterator[tuple[Wire, Request, T]]:
+    """Send each request on a connection of its own, and yield that connection for its replies to be read.
+
+    Only a few requests are out at once: unread replies pile up in the server's memory.
+    """
+    window = len(server.primaries()) + 1
+    idle: dict[Node, list[Wire]] = defaultdict(list)
+    out: deque[tuple[Node, Wire, Request, T]] = deque()
+
+    def oldest() -> Iterator[tuple[Wire, Request, T]]:
+        node, wire, request, tag = out.popleft()
+        yield wire, request, tag
+        idle[node].append(wire)
+
+    with ExitStack() as opened:
+        for request, tag in requests:
+            node = server.node_of(request.key)
+            wire = idle[node].pop() if idle[node] else opened.enter_context(closing(node.open()))
+            wire.send(request.payload)
+            out.append((node, wire, request, tag))
+            if len(out) >= window:
+                yield from oldest()
+        while out:
+            yield from oldest()

@@ -1,0 +1,116 @@
+"""Writes plans: which steps share a transaction, and in what order the transactions go."""
+
+import itertools
+import operator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+import msgspec
+
+from etl.load.ahead import made_ahead
+from etl.load.batches import Batches, rows_a_step
+from etl.load.expiry import check_in_time
+from etl.load.plan import Plan
+from etl.load.publish import hide, publish, raise_version
+from etl.load.stored_rows import listed
+from etl.load.writer import Step, Writer
+from etl.store.catalog import Record
+
+ONE_TRANSACTION_ROWS = 10_000
+
+
+class Write(NamedTuple):
+    plan: Plan
+    record: Record
+    """What the catalog is to say at the end."""
+    meanwhile: Record | None
+    """What it is to say until then, if queries would get wrong answers from a table that is half written."""
+
+
+def is_small(plan: Plan) -> bool:
+    return max(plan.size, plan.retired.row_count) <= ONE_TRANSACTION_ROWS and (
+        plan.retired.key_count <= 10 * ONE_TRANSACTION_ROWS
+    )
+
+
+def rows_queued(plan: Plan, *, atomic: bool) -> int:
+    """The most rows that one transaction will hold."""
+    if atomic or is_small(plan):
+        return plan.size // len(plan.target.server.keys.partitions)
+    return max(rows_a_step(plan), plan.linked)
+
+
+def apply_together(writer: Writer, writes: Sequence[Write]) -> None:
+    """One transaction, on a single server."""
+    with ExitStack() as stack:
+
+        def steps() -> Iterator[Step]:
+            for plan, record, _ in writes:
+                layout = plan.target.layout
+                changes = stack.enter_context(_steps(plan, record))
+                if first := next(changes, None):
+                    yield from (first, raise_version(layout, 0, record.expires_at))
+                    yield from changes
+                check_in_time(plan.target.server, layout.mapping, record.expires_at)
+                yield from publish(layout, record)
+
+        writer.write([write.plan.target.layout.table for write in writes], 0, steps())
+        writer.flush()
+
+
+def apply(writer: Writer, write: Write) -> None:
+    plan, record, meanwhile = write
+    layout, server = plan.target.layout, plan.target.server
+    if is_small(plan) and not server.keys.cluster:
+        apply_together(writer, [write])
+        return
+    if meanwhile:
+        first, *others = hide(layout, msgspec.structs.replace(meanwhile, expires_at=record.expires_at))
+        writer.write_each(layout.table, [first])
+        writer.write_each(layout.table, others)
+    with _steps(plan, record) as steps:
+        transactions: Iterator[list[Step]] = ([step] for step in steps)
+        if is_small(plan):
+            partition_of = operator.attrgetter("partition")
+            transactions = (
+                list(its) for _, its in itertools.groupby(sorted(steps, key=partition_of), partition_of)
+            )
+        for transaction in transactions:
+            partition = transaction[0].partition
+            version = raise_version(layout, partition, record.expires_at)
+            writer.write([layout.table], partition, [*transaction, version])
+    writer.flush()
+    check_in_time(server, layout.mapping, record.expires_at)
+    *others, last = publish(layout, record)
+    writer.write_each(layout.table, others)
+    writer.write_each(layout.table, [last])
+
+
+@contextmanager
+def _steps(plan: Plan, record: Record) -> Iterator[Iterator[Step]]:
+    def groups() -> Iterator[list[Step]]:
+        yield from ([step] for step in plan.retired.index_steps())
+        yield _binary_members(plan)
+        if plan.size:
+            yield from Batches(plan, record.expires_at)
+        yield from ([step] for step in _stale_values(plan))
+        yield from ([step] for step in plan.retired.row_steps(plan.target.with_rows(plan.wanted.relation)))
+
+    with made_ahead(groups()) as steps:
+        yield steps
+
+
+def _binary_members(plan: Plan) -> list[Step]:
+    return [
+        Step.of(partition, [diff.index.kind.removal(key, member)])
+        for diff in plan.indexes
+        for partition, key, member in diff.stored.entries.binary
+    ]
+
+
+def _stale_values(plan: Plan) -> Iterator[Step]:
+    for diff in plan.indexes:
+        if diff.stale_values:
+            for partition, values in listed(plan.target.engine, diff.stale_values, "value"):
+                yield Step.of(partition, [("SREM", diff.index.values_key(partition), *values)])

@@ -1,0 +1,66 @@
+"""Refusals of loads that look like accidents."""
+
+from collections.abc import Callable
+
+from etl.errors import GuardError, Problem, counted
+from etl.load.reshaping import losses
+from etl.mapping.model import Mapping
+from etl.store.catalog import Table
+from etl.store.layout import Layout
+
+_FEW_ROWS = 10
+
+
+def deletes_allowed(mapping: Mapping, deleted: int, stored: int) -> bool:
+    if not mapping.max_deletes.endswith("%"):
+        return deleted <= int(mapping.max_deletes)
+    percent = float(mapping.max_deletes.removesuffix("%"))
+    few = percent > 0 and deleted <= min(_FEW_ROWS, stored / 2)
+    return few or deleted * 100 <= percent * stored
+
+
+def check_deletes(
+    mapping: Mapping,
+    deleted: int,
+    stored: int,
+    *,
+    no_rows: bool,
+    cut_off: bool,
+    allow: bool | Callable[[str], bool],
+) -> None:
+    """`allow` may be a function that asks."""
+    if not deleted or allow is True:
+        return
+    if no_rows:
+        reason = "the file has no rows"
+    elif cut_off:
+        reason = "the file may be cut off: it lacks the final line end that the last one had"
+    elif not deletes_allowed(mapping, deleted, stored):
+        reason = f"max_deletes is {mapping.max_deletes}"
+    else:
+        return
+    message = (
+        f"this would delete {deleted:,} of {counted(stored, 'row')} ({deleted / stored:.1%}) "
+        f"from {mapping.table}, and {reason}"
+    )
+    if not (allow and allow(message)):
+        raise GuardError(message, hint="Nothing was written. If the file is right, add --allow-deletes.")
+
+
+def check_remap(stored: Table | None, layout: Layout) -> None:
+    if stored and (found := losses(stored, layout)):
+        raise GuardError(
+            f"the mapping of {layout.table} has {counted(len(found), 'change')} that its readers would notice",
+            problems=[Problem(f"it {loss}") for loss in found],
+            hint="Nothing was written. Add --remap to migrate the table.",
+        )
+
+
+def check_mergeable(stored: Table, mapping: Mapping) -> None:
+    """For a table that can't be read: a delta alone must not pass for the whole of it."""
+    if mapping.mode == "merge" if stored.ready else stored.record.merging:
+        return
+    raise GuardError(
+        f"table {stored.table} is {'expired' if stored.ready else 'unfinished'}, so there is nothing to merge into",
+        hint=f"Nothing was written. Load its whole file, or start afresh with: etl drop {stored.table}",
+    )

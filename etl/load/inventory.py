@@ -1,0 +1,84 @@
+"""Reads back all of a table's ids and index entries, in the background while its file is being read."""
+
+import threading
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Self
+
+from etl.engine import Engine
+from etl.load.pages import Members, read_keys, read_set
+from etl.load.spool import Spool
+from etl.store.layout import IndexLayout, Layout
+from etl.store.server import Server
+
+
+@dataclass
+class StoredIndex:
+    values: Spool
+    """The values that are recorded as having a key."""
+    entries: Spool
+    wrong_type: list[str] = field(default_factory=list)
+
+
+class Inventory:
+    def __init__(self, engine: Engine, server: Server) -> None:
+        self._engine = engine
+        self._server = server
+        self._thread = ThreadPoolExecutor(1)
+        self._closed = threading.Event()
+        self._sets: dict[str, Future[Spool]] = {}
+        self._indexes: dict[str, Future[StoredIndex]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._thread.shutdown(cancel_futures=True)
+
+    def start(self, layout: Layout) -> None:
+        self.ids(layout)
+        for index in layout.indexes.values():
+            self.index(index)
+
+    def ids(self, layout: Layout) -> Future[Spool]:
+        return self._set([layout.ids_key(partition) for partition in layout.keys.partitions])
+
+    def values(self, index: IndexLayout) -> Future[Spool]:
+        return self._set([index.values_key(partition) for partition in index.layout.keys.partitions])
+
+    def index(self, index: IndexLayout) -> Future[StoredIndex]:
+        if (name := index.values_key(0)) not in self._indexes:
+            self._indexes[name] = self._thread.submit(self._read_index, index)
+        return self._indexes[name]
+
+    def _set(self, keys: list[str]) -> Future[Spool]:
+        if keys[0] not in self._sets:
+            self._sets[keys[0]] = self._thread.submit(self._read_sets, keys)
+        return self._sets[keys[0]]
+
+    def _read_sets(self, keys: list[str]) -> Spool:
+        spool = Spool(self._engine)
+        for partition, key in enumerate(keys):
+            for members in read_set(self._server, key):
+                self._keep(spool, partition, [Members("", members)])
+        return spool
+
+    def _read_index(self, index: IndexLayout) -> StoredIndex:
+        stored = StoredIndex(Spool(self._engine), Spool(self._engine))
+        for partition in index.layout.keys.partitions:
+            seen: set[str] = set()
+            for values in read_set(self._server, index.values_key(partition)):
+                self._keep(stored.values, partition, [Members("", values)])
+                keys = {index.key(partition, value) for value in values} - seen
+                if index.kind.ordered:
+                    # Reading such a key twice would look like repeated members.
+                    seen |= keys
+                for pages in read_keys(self._server, index.kind, list(keys), stored.wrong_type):
+                    self._keep(stored.entries, partition, pages)
+        return stored
+
+    def _keep(self, spool: Spool, partition: int, pages: list[Members]) -> None:
+        if self._closed.is_set():
+            raise CancelledError
+        spool.add(partition, pages)

@@ -1,0 +1,191 @@
+"""One table's way through a command: its wanted rows, its plan, its guards and its summary."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import msgspec
+
+from etl.engine import Engine
+from etl.errors import UsageError
+from etl.extract.model import Extract
+from etl.load import guards
+from etl.load.apply import Write
+from etl.load.inventory import Inventory
+from etl.load.options import LoadOptions
+from etl.load.plan import Plan, make_plan
+from etl.load.publish import with_token
+from etl.load.reshaping import is_reshaped
+from etl.load.stored_rows import read_rows
+from etl.load.summary import Summary
+from etl.load.target import Target
+from etl.mapping.model import Mapping
+from etl.progress import Progress
+from etl.store.catalog import Catalog, Record
+from etl.store.layout import Layout
+from etl.transform.model import Context, Rows, Wanted
+from etl.transform.wanted import from_files, from_stored
+
+
+class Job:
+    """Without an `extract`, the job only brings the table's lookups up to date and checks its references."""
+
+    wanted: Wanted
+    plan: Plan
+
+    def __init__(
+        self, name: str, engine: Engine, catalog: Catalog, progress: Progress, options: LoadOptions
+    ) -> None:
+        self.name = name
+        self.stored = catalog.find(name)
+        self.readable = self.stored is not None and catalog.is_readable(self.stored)
+        self.extract: Extract | None = None
+        self.rejects_file: Path | None = None
+        self._engine = engine
+        self._catalog = catalog
+        self._server = catalog.server
+        self._progress = progress
+        self._options = options
+        self._seconds = 0.0
+
+    @property
+    def mapping(self) -> Mapping:
+        source = self.extract or self.stored
+        assert source
+        return source.mapping
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.mapping, self._server.keys)
+
+    @property
+    def merging(self) -> bool:
+        return self.extract is not None and (self._options.merge or self.mapping.mode == "merge")
+
+    @property
+    def reshaped(self) -> bool:
+        return self.stored is not None and is_reshaped(self.stored, self.layout)
+
+    @property
+    def moves_stored_rows(self) -> bool:
+        """Rows that no file has get new keys, so a load that stopped halfway couldn't be run again."""
+        if not (self.merging and self.stored):
+            return False
+        id_fields = [
+            [it.fields[name].type for name in it.id] + [*it.id] for it in (self.stored.mapping, self.mapping)
+        ]
+        return self.stored.rows != self.layout.rows or id_fields[0] != id_fields[1]
+
+    @contextmanager
+    def timed(self) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self._seconds += time.perf_counter() - start
+
+    def transform(self, other_table: Callable[[str], Rows | None]) -> None:
+        stored = self.stored
+        if self.merging and stored and not self.readable:
+            guards.check_mergeable(stored, self.mapping)
+        if self.moves_stored_rows and self._server.keys.cluster:
+            raise UsageError(
+                "on a cluster, a merge can't change the id or the row key",
+                hint=f"Export the rows with `etl query {self.name} --format csv --raw`, and load them afresh.",
+            )
+        context = Context(
+            stored=lambda ids: read_rows(self._engine, self._server, stored, ids) if stored else None,
+            other_table=other_table,
+            merge=self.merging,
+            whole=self.reshaped or not self.readable,
+            max_errors=self._options.max_errors if self.extract else 0,
+            formats=stored.record.formats if stored else {},
+            from_file=stored.record.from_file if stored else (),
+        )
+        with self._progress.stage(f"{self.name}: checking"):
+            if self.extract:
+                self.wanted = from_files(self._engine, self.extract, context)
+            else:
+                self.wanted = from_stored(self._engine, self.mapping, context)
+
+    def rows_afterwards(self) -> Rows:
+        relation = self.wanted.relation
+        if self.wanted.scope and self.stored:
+            stored = read_rows(self._engine, self._server, self.layout, None).relation
+            untouched = f"FROM {stored} ANTI JOIN {self.wanted.scope} USING (id)"
+            relation = self._engine.view(
+                "merged", f"SELECT * EXCLUDE (pos) FROM {relation} UNION ALL BY NAME {untouched}"
+            )
+        return Rows(relation, self.mapping)
+
+    def make_plan(self, inventory: Inventory) -> None:
+        target = Target(self._engine, self._server, self._progress, self.layout, self.stored)
+        self.plan = make_plan(target, self.wanted, inventory)
+
+    def check_deletes(self) -> None:
+        plan, stored = self.plan, self.stored
+        if not stored or not (plan.deleted or plan.retired.row_count):
+            return
+        size = self._catalog.row_count(self.layout)
+        deleted = plan.deleted
+        if not self.readable or self.reshaped:
+            # Rows may be moving to new ids or keys, which deletes none; after a stop, some are in both places.
+            size = max(size, plan.retired.row_count)
+            moving = stored.record.retired or stored.mapping.id != self.mapping.id or plan.retired.row_count
+            deleted = max(max(deleted, plan.retired.row_count) - self.wanted.count, 0) if moving else deleted
+        guards.check_deletes(
+            self.mapping,
+            deleted,
+            size,
+            no_rows=not self.wanted.count and not self.merging,
+            cut_off=stored.record.final_line_end and not self._final_line_end(),
+            allow=self._options.allow_deletes,
+        )
+
+    def write(self, expires_at: int | None) -> Write:
+        previous = self.stored.record if self.stored else None
+        record = Record(
+            mapping=self.mapping,
+            layout=previous.layout if previous else "",
+            inferred=self.extract.inferred if self.extract else bool(previous and previous.inferred),
+            formats=self.wanted.formats,
+            from_file=self.wanted.from_file,
+            final_line_end=self._final_line_end(),
+            expires_at=expires_at,
+        )
+        record = with_token(record, previous if self.readable else None)
+        if self.readable and not self.reshaped:
+            return Write(self.plan, record, None)
+        retired = previous.retired if previous else ()
+        if previous and self.reshaped and previous.mapping not in retired:
+            retired = (previous.mapping, *retired)
+        return Write(
+            self.plan, record, msgspec.structs.replace(record, retired=retired, merging=self.merging)
+        )
+
+    def summary(self) -> Summary:
+        plan, wanted, extract = self.plan, self.wanted, self.extract
+        return Summary(
+            table=self.name,
+            read=wanted.read,
+            added=plan.added,
+            changed=plan.changed,
+            deleted=plan.deleted + plan.retired.row_count,
+            unchanged=wanted.count - plan.added - plan.changed,
+            rejected=wanted.rejected,
+            seconds=round(self._seconds, 3),
+            strays=plan.strays + sum(len(diff.stored.entries.binary) for diff in plan.indexes),
+            files=tuple(cells.file for cells in extract.files) if extract else (),
+            mapping=extract.origin if extract else "stored",
+            server=self._server.address,
+            unmapped=tuple(extract.unmapped) if extract else (),
+            notes=(*(extract.notes if extract else ()), *wanted.notes),
+            problems=tuple(wanted.problems),
+            rejects_file=str(self.rejects_file) if self.rejects_file else None,
+        )
+
+    def _final_line_end(self) -> bool:
+        """A delta says nothing of how the table's whole file ends."""
+        if self.extract and not self.merging:
+            return all(cells.final_line_end for cells in self.extract.files)
+        return self.stored is not None and self.stored.record.final_line_end

@@ -1,0 +1,108 @@
+"""Keeps a load off keys that aren't its own."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from etl.errors import PROBLEMS_SHOWN, GuardError, Problem, counted, quoted
+from etl.load.inventory import Inventory
+from etl.load.plan import Plan
+from etl.store.catalog import Table
+from etl.store.keys import RESERVED_PREFIX, Pattern
+from etl.store.layout import Layout
+
+
+class Obstacle(NamedTuple):
+    what: str
+    number: int
+    keys: list[str]
+    """The first of them."""
+    remedy: str
+
+    def error(self, table: str) -> GuardError:
+        return GuardError(
+            f"table {table} needs {counted(self.number, 'key')} {self.what}",
+            problems=[Problem(quoted(key)) for key in self.keys],
+            problem_count=self.number,
+            hint=f"Nothing was written. {self.remedy}",
+        )
+
+
+class _Family(NamedTuple):
+    """The keys of one pattern."""
+
+    owner: str
+    pattern: Pattern
+    keys: str
+
+
+_ELSEWHERE = "Use another `key:` in the mapping, or another --namespace."
+
+
+def obstacles(
+    plan: Plan, fellows: Sequence[Plan], others: Sequence[Table], inventory: Inventory, *, adopt: bool
+) -> Iterator[Obstacle]:
+    """`fellows` are the command's earlier plans, and `others` the tables in the catalog."""
+    target, conflicts = plan.target, plan.conflicts
+    layout = target.layout
+
+    def among(what: str, relations: list[str], remedy: str) -> Iterator[Obstacle]:
+        if relations:
+            keys = " UNION ".join(f"SELECT key FROM {relation}" for relation in relations)
+            select = f"SELECT key, count(*) OVER () FROM ({keys}) ORDER BY key LIMIT {PROBLEMS_SHOWN}"
+            if found := target.engine.rows(select):
+                yield Obstacle(what, found[0][1], [key for key, _ in found], remedy)
+
+    ours = _wanted_keys(plan)
+    theirs = [family for fellow in fellows for family in _wanted_keys(fellow)]
+    for one, other in itertools.chain(itertools.combinations(ours, 2), itertools.product(ours, theirs)):
+        if one.pattern.overlaps(other.pattern):
+            both = f"(FROM {one.keys} INTERSECT FROM {other.keys})"
+            yield from among(f"that {other.owner} would also have", [both], _ELSEWHERE)
+    reserved = Pattern(RESERVED_PREFIX, variable=True)
+    prefix = layout.keys.key_sql(reserved, "part", "''")
+    under = [
+        f"(FROM {it.keys} WHERE starts_with(key, {prefix}))" for it in ours if it.pattern.overlaps(reserved)
+    ]
+    yield from among(f"under {RESERVED_PREFIX}, where the catalog is", under, _ELSEWHERE)
+
+    for table in others if conflicts.shared else ():
+        if table.table != layout.table:
+            recorded = [keys for it in table.layouts for keys in _recorded_keys(it, ours, inventory)]
+            owned = [
+                f"(FROM {a} SEMI JOIN {b} USING (key))"
+                for a, b in itertools.product(conflicts.shared, recorded)
+            ]
+            yield from among(f"that table {table.table} owns", owned, f"{_ELSEWHERE} Or drop that table.")
+
+    if wrong := sorted({*conflicts.wrong_type, *_wrong_change_streams(plan)}):
+        yield Obstacle(
+            "of another type", len(wrong), wrong[:PROBLEMS_SHOWN], f"Delete or rename them. {_ELSEWHERE}"
+        )
+    if not adopt:
+        yield from among("that etl didn't write", conflicts.foreign, "Add --adopt to take them over.")
+
+
+def _wanted_keys(plan: Plan) -> list[_Family]:
+    layout = plan.target.layout
+    rows = plan.target.with_rows(plan.wanted.relation)
+    keys = f"(SELECT part, {layout.row_key_sql()} AS key FROM {rows})"
+    families = [_Family(f"the rows of {layout.table}", layout.rows, keys)]
+    for index in layout.indexes.values():
+        keys = f"(SELECT part, key FROM {index.entries_sql(rows)})"
+        families.append(_Family(f"index {index.name} of {layout.table}", index.pattern, keys))
+    return families
+
+
+def _recorded_keys(layout: Layout, wanted: list[_Family], inventory: Inventory) -> Iterator[str]:
+    if any(layout.rows.overlaps(family.pattern) for family in wanted):
+        yield f"(SELECT {layout.row_key_sql()} AS key FROM {inventory.ids(layout).result().relation('id')})"
+    for index in layout.indexes.values():
+        if any(index.pattern.overlaps(family.pattern) for family in wanted):
+            yield f"(SELECT {index.key_sql()} AS key FROM {inventory.values(index).result().relation('value')})"
+
+
+def _wrong_change_streams(plan: Plan) -> list[str]:
+    layout = plan.target.layout
+    streams = [layout.keys.changes(layout.table, p) for p in layout.keys.partitions if layout.mapping.changes]
+    return [key for key in streams if plan.target.server.call("TYPE", key) not in ("none", "stream")]

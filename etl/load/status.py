@@ -1,0 +1,55 @@
+"""The health of each table."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+import msgspec
+
+from etl.load.runs import Run, last_runs, last_success
+from etl.mapping.durations import parse_duration
+from etl.store.catalog import Catalog, Table
+
+State = Literal["ok", "loading", "interrupted", "unfinished", "expired", "failed", "overdue"]
+
+
+class TableStatus(msgspec.Struct, frozen=True):
+    table: str
+    state: State
+    rows: int
+    loaded: datetime | None
+    """When the last successful load ended."""
+    expires: datetime | None
+    runs: tuple[Run, ...]
+    """Newest first."""
+
+    @property
+    def healthy(self) -> bool:
+        return self.state in ("ok", "loading")
+
+
+def table_status(catalog: Catalog, table: Table, max_age: str | None) -> TableStatus:
+    server, keys, name = catalog.server, table.keys, table.table
+    runs, success = last_runs(server, name), last_success(server, name)
+    alive, owner = server.run(keys.heartbeat(name), [("MGET", keys.heartbeat(name), keys.owner(name, 0))])[0]
+    max_age = max_age or table.mapping.max_age
+    late = (
+        success and max_age and (datetime.now(UTC) - success.ended).total_seconds() > parse_duration(max_age)
+    )
+    states: list[tuple[State, object]] = [
+        ("unfinished", not table.ready and not alive),
+        ("expired", table.ready and not alive and not catalog.is_readable(table)),
+        ("interrupted", owner and not alive),
+        ("failed", runs and runs[0].error),
+        ("overdue", late),
+        ("loading", alive),
+        ("ok", True),
+    ]
+    expires_at = table.record.expires_at
+    return TableStatus(
+        table=name,
+        state=next(state for state, holds in states if holds),
+        rows=catalog.row_count(table),
+        loaded=success.ended if success else None,
+        expires=datetime.fromtimestamp(expires_at // 1000, UTC) if expires_at else None,
+        runs=tuple(runs),
+    )

@@ -1,0 +1,84 @@
+"""What a load did or would do: one record for the terminal, `--json`, `etl status` and the library."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+import msgspec
+
+from etl.errors import Problem
+
+
+class Difference(msgspec.Struct, frozen=True):
+    """One way in which Redis differs from the file."""
+
+    kind: Literal["missing row", "extra row", "field", "missing entry", "stray entry", "wrong entry", "key"]
+    key: str
+    name: str | None = None
+    """The field, the member, or what is the matter with the key."""
+    stored: str | None = None
+    wanted: str | None = None
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    table: str
+    read: int = 0
+    added: int = 0
+    changed: int = 0
+    deleted: int = 0
+    unchanged: int = 0
+    rejected: int = 0
+    seconds: float = 0.0
+    strays: int = 0
+    """Ids that index keys had though no row did."""
+    files: tuple[str, ...] = ()
+    """None where the table only had its lookups refreshed."""
+    mapping: str = ""
+    server: str = ""
+    unmapped: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    """Why the first rejected rows were rejected."""
+    rejects_file: str | None = None
+    differences: tuple[Difference, ...] = ()
+    """The first differences, from a dry run or `verify`."""
+    refusal: str | None = None
+    """From a dry run: why a guard would stop the load."""
+
+    @property
+    def equal(self) -> bool:
+        """Redis equalled the file before the command."""
+        return not (self.added or self.changed or self.deleted or self.strays or self.differences)
+
+
+class Report(msgspec.Struct, frozen=True):
+    """A command's totals. Iterate it, or index it by name, for each table's `Summary`."""
+
+    tables: tuple[Summary, ...]
+    read: int
+    added: int
+    changed: int
+    deleted: int
+    unchanged: int
+    rejected: int
+    seconds: float
+
+    @classmethod
+    def of(cls, summaries: list[Summary]) -> "Report":
+        loaded = [summary for summary in summaries if summary.files] or summaries
+        totals = (sum(getattr(summary, name) for summary in loaded) for name in cls.__struct_fields__[1:])
+        return cls(tuple(summaries), *totals)
+
+    @property
+    def table(self) -> str:
+        """The first table's name."""
+        return self.tables[0].table
+
+    @property
+    def equal(self) -> bool:
+        return all(summary.equal for summary in self.tables)
+
+    def __iter__(self) -> Iterator[Summary]:
+        return iter(self.tables)
+
+    def __getitem__(self, table: str) -> Summary:
+        return {summary.table: summary for summary in self.tables}[table]

@@ -1,0 +1,47 @@
+"""One table as a load sees it: the layout it should have, and the layouts it has had."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from etl.engine import Engine
+from etl.progress import Progress
+from etl.store.catalog import Table
+from etl.store.layout import IndexLayout, Layout
+from etl.store.server import Server
+
+
+@dataclass(frozen=True)
+class Target:
+    engine: Engine
+    server: Server
+    progress: Progress
+    layout: Layout
+    stored: Table | None
+
+    @cached_property
+    def earlier(self) -> list[Layout]:
+        """Every layout of which something may be in Redis, newest first."""
+        return self.stored.layouts if self.stored else []
+
+    @cached_property
+    def hash_fields(self) -> list[str]:
+        """The mapping's fields, then those that only earlier mappings named."""
+        return list(dict.fromkeys(name for it in (self.layout, *self.earlier) for name in it.mapping.fields))
+
+    @cached_property
+    def retired_rows(self) -> list[Layout]:
+        """A layout for each row key pattern that is no longer used."""
+        return list({it.rows: it for it in self.earlier if it.rows != self.layout.rows}.values())
+
+    @cached_property
+    def retired_indexes(self) -> list[IndexLayout]:
+        """An index for each shape that is no longer used."""
+        kept = {index.shape for index in self.layout.indexes.values()}
+        former = {index.shape: index for it in self.earlier for index in it.indexes.values()}
+        return [index for shape, index in former.items() if shape not in kept]
+
+    def with_rows(self, relation: str) -> str:
+        """`relation`, with each row's partition and a NULL for every field that is no longer mapped."""
+        dropped = range(len(self.layout.mapping.fields), len(self.hash_fields))
+        nulls = "".join(f", NULL::VARCHAR AS f{position}" for position in dropped)
+        return f"(SELECT *, {self.layout.keys.partition_sql('id')} AS part{nulls} FROM {relation})"
