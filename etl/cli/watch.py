@@ -1,0 +1,110 @@
+"""etl watch"""
+
+import json
+import os
+import signal
+import subprocess
+from typing import Any
+
+import click
+
+from etl.cli.options import open_store, server_options
+from etl.cli.terminal import say
+from etl.cli.winding_down import winding_down_on_signal
+from etl.errors import ServerError, UsageError
+from etl.mapping.durations import parse_duration
+from etl.streams.model import Gap
+
+
+@click.command()
+@click.argument("table", required=False)
+@click.option("--keys", "pattern", metavar="PATTERN", help="Watch the keys that fit, instead of a table.")
+@click.option("--group", metavar="NAME", help="Remember the place under this name, and resume from it.")
+@click.option("--from-start", is_flag=True, help="Begin at the oldest change kept, rather than now.")
+@click.option("--once", is_flag=True, help="Stop after the changes that are waiting.")
+@click.option("--limit", type=click.IntRange(0), metavar="N", help="Stop after N events.")
+@click.option("--exec", "command", metavar="CMD", help="Run CMD for each event, with the JSON on its stdin.")
+@click.option("--exec-timeout", default="5m", metavar="TIME", help="How long CMD may take. [default: 5m]")
+@server_options
+def watch(
+    table: str | None,
+    pattern: str | None,
+    group: str | None,
+    from_start: bool,
+    once: bool,
+    limit: int | None,
+    command: str | None,
+    exec_timeout: str,
+    url: str | None,
+    namespace: str | None,
+) -> None:
+    """Print a table's changes as JSON lines, or act on each.
+
+    The table's mapping needs `changes: true`. With --group, an event is acknowledged only once it is
+    printed or CMD has succeeded; a failure stops the watch, and the next run starts with that event.
+
+    \b
+    Examples:
+      etl watch customers
+      etl watch customers --group mailer --exec ./notify.sh
+      etl watch --keys 'student*'
+    """
+    if (table is None) == (pattern is None):
+        raise UsageError("give either a table or --keys", hint="For example: etl watch customers")
+    if pattern is not None and (group is not None or from_start or once):
+        raise UsageError(
+            "--keys can't go with --group, --from-start or --once: Redis keeps no notifications",
+            hint="To resume after a stop, watch a table with `changes: true`.",
+        )
+    if once and group is None and not from_start:
+        raise UsageError("with --once alone, nothing is waiting", hint="Add --group NAME or --from-start.")
+    if command is not None and not command.strip():
+        raise UsageError("--exec is empty", hint="Give a command, such as ./notify.sh.")
+    seconds = parse_duration(exec_timeout)
+    gaps = 0
+
+    def report(gap: Gap) -> None:
+        nonlocal gaps
+        gaps += 1
+        say(str(gap))
+
+    store = open_store(url, namespace)
+    shared: dict[str, Any] = {"limit": limit, "on_gap": report, "notify": say}
+    watcher = (
+        store.watch_keys(pattern or "", **shared)
+        if table is None
+        else store.watch(table, group=group, from_start=from_start, wait=not once, **shared)
+    )
+    with watcher, winding_down_on_signal(watcher.stop):
+        if not once:
+            say(f"Watching {table or pattern} on {store.address}")
+        for event in watcher:
+            # In ASCII, so that no value can drive a terminal.
+            line = json.dumps(event._asdict()).replace("\x7f", "\\u007f")
+            if command is None:
+                click.echo(line)
+            elif failure := _run(command, line, seconds):
+                raise ServerError(
+                    f"the command {failure} on {line[:200]}",
+                    hint="The event is not acknowledged: the next run starts with it."
+                    if group
+                    else "With --group NAME, the next run would start with this event."
+                    if table
+                    else None,
+                )
+    if gaps:
+        click.get_current_context().exit(1)
+
+
+def _run(command: str, line: str, seconds: float) -> str | None:
+    """What went wrong, if anything. A session of its own lets a time-out end the command's children too."""
+    with subprocess.Popen(command, shell=True, stdin=subprocess.PIPE, start_new_session=True) as process:
+        try:
+            process.communicate(f"{line}\n".encode(), timeout=seconds)
+        except subprocess.TimeoutExpired:
+            return f"ran past --exec-timeout ({seconds:g}s)"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    code = process.returncode
+    return None if code == 0 else f"exited {code}" if code > 0 else f"was ended by signal {-code}"

@@ -1,0 +1,167 @@
+"""A file's rows, each with its time in milliseconds."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from etl.engine import Engine
+from etl.errors import PROBLEMS_SHOWN, DataError, Problem, UsageError, counted, quoted, suggestion
+from etl.extract.model import Cells, Extract, ReadOptions
+from etl.extract.read import read_file
+from etl.mapping.columns import literal
+from etl.mapping.headers import header_key
+from etl.mapping.model import Field, Mapping
+from etl.mapping.times import zone_named
+from etl.progress import Progress
+from etl.streams.ids import ms_of
+
+_UNIX_FORMATS = ("unix", "unix-ms")
+_ISO = r"[12]\d{3}-\d\d-\d\d[T ]([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d{1,6})?"
+_UNUSABLE = f"ms IS NULL OR ms < 0 OR ms > {ms_of(datetime.max)}"
+_FORMAT_HINT = "--time-format takes a layout such as '%d/%m/%Y %H:%M', or unix or unix-ms."
+
+
+class TimeColumn(NamedTuple):
+    name: str
+    format: str | None
+    timezone: str | None
+
+
+@dataclass(frozen=True)
+class Events:
+    cells: Cells
+    table: str
+    """Has `place` (the record's number in the file), `ms` and the cells' columns."""
+    time_name: str
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.cells.columns.values())
+
+    @property
+    def time_column(self) -> str:
+        return self.cells.columns[self.time_name]
+
+
+def read_events(
+    engine: Engine, file: str | Path, time: TimeColumn, options: ReadOptions, progress: Progress
+) -> Events:
+    _check_options(time)
+    cells = read_file(engine, file, options, progress)
+    if cells.malformed:
+        raise _bad_rows([row.problem for row in cells.malformed[:PROBLEMS_SHOWN]], len(cells.malformed))
+    name = _time_name(cells, time.name)
+    column = cells.columns[name]
+
+    def timed(ms: str, join: str = "") -> tuple[str, bool]:
+        columns = ", ".join(cells.columns.values())
+        select = f"SELECT c.rowid AS place, {ms} AS ms, {columns} FROM {cells.table} c {join}"
+        table = engine.table("events", select)
+        return table, not engine.value(f"SELECT count(*) FROM {table} WHERE {_UNUSABLE}")
+
+    with progress.stage("Reading times"):
+        table, usable = timed(_plain_ms(column, time))
+        faults = None
+        if not usable and time.format not in _UNIX_FORMATS:
+            engine.run(f"DROP TABLE {table}")
+            times, faults = _spelled_times(engine, cells, name, time)
+            table, usable = timed(_ms_sql("f0"), f"JOIN {times} t ON t.pos = c.rowid")
+    events = Events(cells, table, name)
+    if not usable:
+        raise _bad_times(engine, events, time, faults)
+    engine.run(f"DROP TABLE {cells.table}")
+    return events
+
+
+def _check_options(time: TimeColumn) -> None:
+    try:
+        zone_named(time.timezone)
+    except (KeyError, ValueError, OSError):
+        raise UsageError(
+            f"{quoted(time.timezone or '')} is not a time zone", hint="Give a name such as Europe/Paris."
+        ) from None
+    if time.format not in (None, *_UNIX_FORMATS) and not re.search("%[YyGcx]", time.format or ""):
+        raise UsageError(f"the time format {quoted(time.format or '')} has no year", hint=_FORMAT_HINT)
+
+
+def _time_name(cells: Cells, given: str) -> str:
+    alike = [name for name in cells.columns if header_key(name) == header_key(given)]
+    if given in cells.columns or len(alike) == 1:
+        return given if given in cells.columns else alike[0]
+    close = suggestion(given, cells.columns)
+    raise UsageError(
+        f"there is no column {quoted(given)}",
+        file=cells.file,
+        hint=f"Did you mean {close}?" if close else f"Its columns are: {', '.join(cells.columns)}.",
+    )
+
+
+def _plain_ms(column: str, time: TimeColumn) -> str:
+    """The spellings that logs mostly have take one pass. Any other gives NULL."""
+    if time.format in _UNIX_FORMATS:
+        pattern = r"\d{1,15}(\.\d+)?"
+        fraction = f"rpad(split_part({column}, '.', 2), 3, '0')" if time.format == "unix" else "''"
+        ms = f"TRY_CAST(split_part({column}, '.', 1) || {fraction} AS BIGINT)"
+    elif time.format is None:
+        pattern = _ISO + ("Z?" if time.timezone in (None, "UTC") else "Z")
+        ms = _ms_sql(column)
+    else:
+        return "NULL::BIGINT"
+    return f"CASE WHEN regexp_full_match({column}, '{pattern}') THEN {ms} END"
+
+
+def _ms_sql(text: str) -> str:
+    """Not epoch_ms, which rounds, and would move a day's last instant into the next."""
+    return f"epoch_us(TRY_CAST({text} AS TIMESTAMP)) // 1000"
+
+
+def _spelled_times(engine: Engine, cells: Cells, name: str, time: TimeColumn) -> tuple[str, str]:
+    """The column read as a table's would be: a relation with `pos` and `f0`, and one of its faults."""
+    from etl.transform.convert import read_cells
+    from etl.transform.job import Job
+    from etl.transform.model import Context
+    from etl.transform.settle import Settlement
+    from etl.transform.source import Source
+
+    field = Field(type="datetime", format=time.format, timezone=time.timezone)
+    mapping = Mapping("events", (name,), {name: field})
+    source = Source(Extract(mapping=mapping, origin="inferred", files=[cells]))
+    job = Job(
+        engine, mapping, Context(stored=lambda _ids: None, other_table=lambda _name: None), source.count
+    )
+    try:
+        rows = read_cells(job, source, source.relation(), Settlement(source, {}, merge=False))
+    except DataError as error:
+        raise DataError(error.message, problems=error.problems, hint=_FORMAT_HINT) from None
+    return rows, job.faults.relation
+
+
+def _bad_times(engine: Engine, events: Events, time: TimeColumn, faults: str | None) -> DataError:
+    column = events.time_column
+    why = "reason" if faults else literal(f"is not a number, as --time-format {time.format} needs")
+    rows = engine.rows(
+        f"SELECT place, {column}, count(*) OVER (), CASE WHEN {column} IS NULL THEN 'is empty' "
+        "WHEN ms < 0 THEN 'is before 1970, where ids begin' WHEN ms > 0 THEN 'is after the year 9999' "
+        f"ELSE {why} END FROM {events.table} {f'LEFT JOIN {faults} ON pos = place' if faults else ''} "
+        f"WHERE {_UNUSABLE} ORDER BY place LIMIT {PROBLEMS_SHOWN}"
+    )
+    lines = events.cells.lines([row[0] for row in rows])
+    problems = [
+        Problem(
+            re.sub("format: ?", "--time-format ", reason).replace(" )", ")"),
+            events.cells.file,
+            line,
+            events.time_name,
+            text,
+        )
+        for line, (_, text, _, reason) in zip(lines, rows, strict=True)
+    ]
+    return _bad_rows(problems, rows[0][2], _FORMAT_HINT)
+
+
+def _bad_rows(problems: list[Problem], count: int, hint: str = "Mend them, and load again.") -> DataError:
+    return DataError(
+        f"{counted(count, 'bad row')}; nothing was written", problems=problems, problem_count=count, hint=hint
+    )

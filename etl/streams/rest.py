@@ -1,0 +1,163 @@
+"""The REST API that Elasticsearch and OpenSearch share: sign-in, TLS and retries."""
+
+import os
+import re
+import ssl
+import threading
+from base64 import b64encode
+from typing import Any, Self
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import msgspec
+import urllib3
+
+from etl.errors import ServerError, UsageError
+from etl.streams.model import Elasticsearch, Notify
+from etl.streams.patience import Patience, Unavailable
+
+CONNECTIONS = 3
+
+_CONNECT_SECONDS = 5.0
+_LONGEST_REASON = 300
+_HINTS = {
+    401: "Put USER:PASSWORD@ in the URL (--es or ETL_ES_URL), or set ETL_ES_API_KEY.",
+    403: "Grant it to this user; docs/streams.md lists the privileges.",
+}
+
+
+class Rejection(ServerError):
+    """An answer that trying again won't change."""
+
+    def __init__(self, address: str, status: int, error: Any) -> None:
+        super().__init__(f"{address} answered {describe(status, error)}", hint=_HINTS.get(status))
+        self.status = status
+
+
+def is_passing(status: int) -> bool:
+    return status in (408, 429) or status >= 500
+
+
+def describe(status: int, error: Any) -> str:
+    if isinstance(error, dict):
+        error = f"{error.get('type')}: {error.get('reason')}"
+    return f"{status} {error or ''}".strip()[:_LONGEST_REASON]
+
+
+class Rest:
+    """Follows no redirect, so credentials go only where the URL says. Safe to share between threads."""
+
+    def __init__(self, es: Elasticsearch, *, timeout: float, notify: Notify) -> None:
+        self.address, sign_in = _parse(es.url)
+        self._headers = {"Content-Type": "application/json"} | _authorization(sign_in, es.api_key)
+        self._timeout = timeout
+        self._notify = notify
+        self._closed = threading.Event()
+        self._reached = False
+        self._pool = urllib3.PoolManager(
+            maxsize=CONNECTIONS,
+            retries=False,
+            timeout=urllib3.Timeout(connect=min(timeout, _CONNECT_SECONDS), read=timeout),
+            ssl_context=_trust(es.ca) if self.address.startswith("https:") else None,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        self._pool.clear()
+
+    def patience(self) -> Patience:
+        return Patience(self._notify, self._closed, self._timeout)
+
+    def call(self, method: str, path: str, body: Any = None) -> Any:
+        """A request that is safe to repeat. `body` is JSON data, or ready lines of it."""
+        patience = self.patience()
+        while True:
+            try:
+                return self._once(method, path, body)
+            except Unavailable as error:
+                # A server that never took a connection is more likely mistyped than restarting.
+                if not self._reached or not patience.wait(error.message):
+                    raise
+
+    def _once(self, method: str, path: str, body: Any) -> Any:
+        headers = self._headers
+        if isinstance(body, bytes):
+            headers = headers | {"Content-Type": "application/x-ndjson"}
+        elif body is not None:
+            body = msgspec.json.encode(body)
+        try:
+            response = self._pool.request(
+                method, f"{self.address}/{path}", body=body, headers=headers, redirect=False
+            )
+        except urllib3.exceptions.HTTPError as error:
+            raise self._explain(error) from None
+        self._reached = True
+        try:
+            answer = msgspec.json.decode(response.data, type=dict)
+        except (msgspec.DecodeError, UnicodeError):
+            answer = None
+        if response.status < 300 and answer is not None:
+            return answer
+        reason = "with no JSON: is it Elasticsearch?" if response.status < 300 else response.reason
+        reason = (answer or {}).get("error", reason)
+        if is_passing(response.status):
+            raise Unavailable(
+                f"{self.address} answered {describe(response.status, reason)}",
+                hint="Check Elasticsearch, and run the command again.",
+            )
+        raise Rejection(self.address, response.status, reason)
+
+    def _explain(self, error: urllib3.exceptions.HTTPError) -> ServerError:
+        cause = error.__cause__ or error.__context__ or error
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            return ServerError(
+                f"can't trust {self.address}: {cause.verify_message}",
+                hint="Name its certificate authority's file with --es-ca or ETL_ES_CA.",
+            )
+        if isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
+            return ServerError(f"{self.address} doesn't speak TLS", hint="Check the URL's scheme and port.")
+        self._reached |= not isinstance(error, urllib3.exceptions.ConnectTimeoutError)
+        return Unavailable(
+            f"can't reach {self.address}: {getattr(cause, 'strerror', None) or cause}",
+            hint="Check that Elasticsearch is running, and that --es or ETL_ES_URL names it.",
+        )
+
+
+def _parse(url: str) -> tuple[str, bytes]:
+    """The address, and USER:PASSWORD. The error repeats no part of a broken URL: any may be the password."""
+    malformed = UsageError(
+        "the Elasticsearch URL is malformed",
+        hint="Use https://USER:PASSWORD@HOST:PORT, and percent-encode any / ? # or @ in the password.",
+    )
+    try:
+        parts = urlsplit(url.strip())
+        _ = parts.port
+    except ValueError:
+        raise malformed from None
+    stray = parts.query or parts.fragment or "@" in parts.path
+    if parts.scheme not in ("http", "https") or not parts.hostname or stray:
+        raise malformed
+    sign_in, _, host = parts.netloc.rpartition("@")
+    return f"{parts.scheme}://{host}{parts.path.rstrip('/')}", unquote_to_bytes(sign_in)
+
+
+def _authorization(sign_in: bytes, api_key: str | None) -> dict[str, str]:
+    if sign_in and not api_key:
+        return {"Authorization": f"Basic {b64encode(sign_in).decode()}"}
+    key = (api_key or os.environ.get("ETL_ES_API_KEY", "")).strip()
+    if not re.fullmatch(r"[!-~]*", key):
+        raise UsageError("the API key is malformed", hint="Give its encoded form, or ID:KEY.")
+    if ":" in key:
+        key = b64encode(key.encode()).decode()
+    return {"Authorization": f"ApiKey {key}"} if key else {}
+
+
+def _trust(ca: object) -> ssl.SSLContext:
+    file = str(ca or os.environ.get("ETL_ES_CA", ""))
+    try:
+        return ssl.create_default_context(cafile=file or None)
+    except OSError as error:
+        reason = "holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise UsageError(str(reason), file=file, hint="Check --es-ca and ETL_ES_CA.") from None

@@ -1,0 +1,198 @@
+import json
+from collections import Counter
+from contextlib import nullcontext
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import etl
+from etl.progress import Progress
+from tests.support import dump, on_both, write
+from tests.support.events import ms
+from tests.support.servers import RedisServer
+
+DAY = "2020-03-01"
+KEY = f"log:{DAY}"
+
+
+def file_of(*rows, header="at,v"):
+    return write("events.csv", "\n".join([header, *rows, ""]))
+
+
+def seconds(count):
+    return [f"{DAY} 00:{n // 60:02}:{n % 60:02},{n}" for n in range(count)]
+
+
+@on_both
+def test_rows_in_any_order_go_to_their_days(cli, client):
+    file = file_of(
+        "2020-03-02 00:00:00,007,", f"{DAY} 23:59:59.9999,b,é", f"{DAY}T23:59:59.999Z,a,", header="At,zip,q"
+    )
+    result = cli("stream", "load", "log", file, "--time", "at", "--json")
+    assert json.loads(result.stdout).items() >= {"read": 3, "added": 3, "days": 2}.items()
+    midnight = ms("2020-03-02")
+    assert dump(client) == {
+        KEY: [
+            (f"{midnight - 1}-0", {"At": f"{DAY} 23:59:59.9999", "zip": "b", "q": "é"}),
+            (f"{midnight - 1}-1", {"At": f"{DAY}T23:59:59.999Z", "zip": "a"}),
+        ],
+        "log:2020-03-02": [(f"{midnight}-0", {"At": "2020-03-02 00:00:00", "zip": "007"})],
+    }
+    before = dump(client, own_keys=True)
+    assert "0 added, 3 already there" in cli("stream", "load", "log", file, "--time", "at").stdout
+    assert dump(client, own_keys=True) == before
+
+
+ROWS = st.tuples(
+    st.sampled_from(["01 10:00:00", "01 10:00:01", "02 00:00:00"]), st.sampled_from(["a", "b", ""])
+)
+
+
+@settings(max_examples=10)
+@given(st.lists(ROWS, min_size=1, max_size=12), st.randoms())
+def test_a_file_that_grows_and_is_shuffled_is_loaded_once(client, log, rows, random):
+    client.flushall()
+    rows = sorted(((f"2020-03-{at}", value) for at, value in rows), key=lambda row: row[0])
+    loaded = 0
+    for size in (random.randint(1, len(rows)), len(rows), len(rows)):
+        shuffled = random.sample(rows[:size], size)
+        assert log.load(file_of(*map(",".join, shuffled)), time="at").added == size - loaded
+        loaded = size
+    assert Counter((e.fields["at"], e.fields.get("v", "")) for e in log.read()) == Counter(rows)
+
+
+def test_column_order_makes_no_difference(log):
+    log.load(file_of(f"{DAY},a"), time="at")
+    assert log.load(file_of(f"a,{DAY}", header="v,at"), time="at").added == 0
+
+
+def test_rows_before_the_last_id_stop_the_whole_load(cli, client):
+    client.execute_command("XADD", KEY, f"{ms(DAY + 'T12:00')}-0", "v", b"\xff")
+    file = file_of("2020-02-01 00:00:00,a", f"{DAY} 13:00:00,b", f"{DAY} 11:00:00,c")
+    result = cli("stream", "load", "log", file, "--time", "at")
+    assert result.exit_code == 3
+    assert (
+        f"events.csv, line 4, column at: '{DAY} 11:00:00' is before the last entry of {KEY}" in result.stderr
+    )
+    assert (client.keys(), client.xlen(KEY)) == ([KEY], 1)
+
+
+def test_an_id_that_was_deleted_still_counts_as_the_last(client, log):
+    client.xdel(KEY, client.xadd(KEY, {"v": "x"}, id=f"{ms(DAY)}-5"))
+    log.load(file_of(f"{DAY},a"), time="at")
+    assert client.xrange(KEY)[0][0] == f"{ms(DAY)}-6"
+
+
+@pytest.mark.parametrize(
+    ("row", "says"),
+    [
+        (",a", "is empty"),
+        ("soon,a", "'soon' is not a date"),
+        ("2020-02-30 10:00:00,a", "calendar"),
+        ("2020-03-01 24:00:00,a", "time of day"),
+        ("1969-12-31 10:00:00,a", "before 1970"),
+        ("03/04/2020 10:00,a", "--time-format"),
+        ("1583056800,a", "unix"),
+        (f"{DAY},a,b", "line 3"),
+    ],
+)
+def test_a_bad_row_stops_the_whole_load(cli, client, row, says):
+    result = cli("stream", "load", "log", file_of(f"{DAY},ok", row), "--time", "at")
+    assert result.exit_code in (2, 3)
+    assert says in result.stderr
+    assert client.dbsize() == 0
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "moment"),
+    [
+        ("2020-03-01T00:30:00+01:00", {}, "2020-02-29T23:30"),
+        ("2020-07-01 12:00:00", {"timezone": "Europe/Paris"}, "2020-07-01T10:00"),
+        ("03/04/2020 10:00", {"time_format": "%d/%m/%Y %H:%M"}, "2020-04-03T10:00"),
+        ("13/04/2020 10:00", {}, "2020-04-13T10:00"),
+        ("1583056800.25", {"time_format": "unix"}, "2020-03-01T10:00:00.250"),
+        ("1583056800250", {"time_format": "unix-ms"}, "2020-03-01T10:00:00.250"),
+    ],
+)
+def test_ways_to_write_a_time(client, log, text, options, moment):
+    log.load(file_of(f"{text},a"), time="at", **options)
+    assert client.xrange(f"log:{moment[:10]}")[0][0] == f"{ms(moment)}-0"
+
+
+def test_the_first_millisecond_has_an_id(log):
+    log.load(file_of("1970-01-01,a"), time="at")
+    assert log.load("events.csv", time="at").added == 0
+    assert [entry.id for entry in log.read()] == ["0-1"]
+
+
+def test_wrong_options_are_named(cli):
+    load = ("stream", "load", "log", file_of(f"{DAY},a", header="searched_at,v"), "--time")
+    assert "searched_at" in cli(*load, "serched_at").stderr
+    assert cli(*load, "searched_at", "--timezone", "Mars/Olympus").exit_code == 2
+
+
+def test_a_file_with_no_rows_adds_nothing(log):
+    assert log.load(file_of(), time="at").added == 0
+
+
+def test_another_kind_of_key_stops_the_whole_load(client, log):
+    client.set("log:2020-03-02", "mine")
+    with pytest.raises(etl.GuardError):
+        log.load(file_of(f"{DAY},a", "2020-03-02,b"), time="at")
+    assert client.dbsize() == 1
+
+
+class Interrupting(Progress):
+    """Calls `act` once the first batch is in."""
+
+    def __init__(self, act):
+        self.acts = [act]
+
+    def stage(self, name, total=None, unit="rows"):
+        if not name.startswith("Adding"):
+            return super().stage(name)
+        return nullcontext(lambda _: self.acts and self.acts.pop()())
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr("etl.streams.commands.BATCH_ROWS", 10)
+
+
+def test_a_load_that_was_cut_off_is_finished_by_the_next(server, client, log, small_batches):
+    file = file_of(*seconds(100))
+    cut = Interrupting(lambda: client.client_kill_filter(_type="normal", skipme=True))
+    with etl.connect(server.url, progress=cut) as store, pytest.raises(etl.ServerError, match="next load"):
+        store.stream("log").load(file, time="at")
+    assert 0 < log.load(file, time="at").added < 100
+    assert [entry.fields["v"] for entry in log.read()] == [str(n) for n in range(100)]
+
+
+def test_a_load_stops_where_another_writer_cuts_in(server, client, small_batches):
+    cut_in = Interrupting(lambda: client.xadd(KEY, {"v": "other"}, id=f"{ms(DAY) + 15_500}-0"))
+    with etl.connect(server.url, progress=cut_in) as store, pytest.raises(etl.ServerError, match="another"):
+        store.stream("log").load(file_of(*seconds(100)), time="at")
+    assert client.xlen(KEY) == 11
+
+
+def test_a_load_that_does_not_fit_is_refused():
+    with (
+        RedisServer(maxmemory="3mb", maxmemory_policy="allkeys-lru") as server,
+        etl.connect(server.url) as store,
+    ):
+        with pytest.raises(etl.GuardError, match="maxmemory"):
+            store.stream("log").load(file_of(*(row + "x" * 5_000 for row in seconds(600))), time="at")
+        assert server.client.dbsize() == 0
+
+
+def test_a_server_that_fills_up_is_left_with_no_hole(small_batches):
+    file = file_of(*seconds(100))
+    with RedisServer() as server:
+        fill_up = Interrupting(lambda: server.client.config_set("maxmemory", 1))
+        with etl.connect(server.url, progress=fill_up) as store:
+            with pytest.raises(etl.ServerError, match="OOM"):
+                store.stream("log").load(file, time="at")
+            server.client.config_set("maxmemory", 0)
+            store.stream("log").load(file, time="at")
+        assert server.client.xlen(KEY) == 100
