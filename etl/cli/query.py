@@ -110,7 +110,8 @@ def _answer(search: Search, request: Request, format: str, *, raw: bool) -> Iter
     if request.answer == "count":
         return [b"%d\n" % search.count()]
     if request.answer == "rows":
-        return render(search.fields, search.values(), format, raw=raw, width=terminal_width())
+        chunks = search.printable() if format in ("csv", "tsv") else search.values()
+        return render(search.fields, chunks, format, raw=raw, width=terminal_width())
     ids = iter(search.ids())
     batches = iter(lambda: [*islice(ids, _IDS_AT_ONCE)], [])
     if format == "table":

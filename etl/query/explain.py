@@ -96,10 +96,10 @@ def _walking(search: Search, walk: Walk) -> Iterator[Step]:
 def _source(search: Search, source: Source) -> Step:
     reader, flags = search.reader, " and ".join(map(_flag, source.terms))
     if source.method == "table":
-        commands = [(p, SETS.read_page(key, 0)) for p, key in reader.id_sets()]
+        commands = [(p, SETS.read_page(key, 0)) for p, key in reader.id_sets]
         return Step(_spelled(commands), source.size, "read every id")
     if source.method == "given":
-        commands = [(p, ("SMISMEMBER", key, _IDS)) for p, key in reader.id_sets()]
+        commands = [(p, ("SMISMEMBER", key, _IDS)) for p, key in reader.id_sets]
         return Step(_spelled(commands), source.size, "look the ids up")
     if source.method == "read":
         return Step(_spelled(source.terms[0].first_pages()), source.size, f"start from {flags}")

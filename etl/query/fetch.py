@@ -3,8 +3,8 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
-from itertools import islice, repeat
-from operator import setitem
+from itertools import chain, islice, repeat
+from operator import itemgetter, setitem
 from typing import Any
 
 from etl.errors import ServerError, quoted
@@ -18,7 +18,7 @@ Column = Sequence[Any]
 
 _BATCH_CELLS = 6_000
 _LEAST_PER_PARTITION = 50
-_FEW = 16
+_FEW = 24
 # Python's readers also take `NaN`, `1e5` and `1_000`, which no load writes.
 _NUMBER_BYTES = {"int": b"-0123456789", "decimal": b"-0123456789."}
 
@@ -81,6 +81,17 @@ def decode(table: Table, field: str, texts: Column) -> Column:
     raise damaged(table, f"its {type} field {field} holds {quoted(text)}")
 
 
+def decode_all(table: Table, fields: Sequence[str], columns: list[Column]) -> list[Column]:
+    specs = table.mapping.fields
+    if len(columns[0]) <= _FEW and "".join(filter(None, chain(*columns))).isprintable():
+        # One look has cleared every text field.
+        return [
+            column if specs[field].type == "text" else decode(table, field, column)
+            for field, column in zip(fields, columns, strict=True)
+        ]
+    return [*map(decode, repeat(table), fields, columns)]
+
+
 def _decode(type: Any, texts: Column) -> Column:
     try:
         joined, nulls = "".join(texts), False
@@ -124,9 +135,11 @@ class Cells:
 
     def chunks(self, ids: Iterable[str], fields: Sequence[str]) -> Iterator[list[Column]]:
         if not self._held:
-            yield from fetch(self._reader.snapshot, self._reader.table, ids, fields)
-        elif places := [*map(self._places.__getitem__, ids)]:
-            yield [[*map(self._held[field].__getitem__, places)] for field in fields]
+            return fetch(self._reader.snapshot, self._reader.table, ids, fields)
+        places = [*map(self._places.__getitem__, ids)]
+        if len(places) < 2:
+            return iter([[[self._held[field][at]] for field in fields] for at in places])
+        return iter([[*map(itemgetter(*places), map(self._held.__getitem__, fields))]])
 
     def columns(self, ids: list[str], fields: Sequence[str]) -> list[list[Any]]:
         whole: list[list[Any]] = [[] for _ in fields]

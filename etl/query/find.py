@@ -26,11 +26,11 @@ class Finder:
             ids, doubtful = source.terms[0].read()
             return ids, [(source.terms[0], doubtful)] if doubtful else []
         if source.method == "given":
-            answers = reader.probe("SMISMEMBER", reader.id_sets(), [*dict.fromkeys(given or ())])
+            answers = reader.probe("SMISMEMBER", reader.id_sets, [*dict.fromkeys(given or ())])
             return [id for _, batch, present in answers for id in compress(batch, present)], []
         ids = []
         if source.method == "table":
-            for _, members in reader.pages(SETS, reader.id_sets()):
+            for _, members in reader.pages(SETS, reader.id_sets):
                 ids += members
             return ids if len(ids) == source.size else [*dict.fromkeys(ids)], []
         commands = join_commands(reader, source)
@@ -64,7 +64,10 @@ class Finder:
 
     def failing(self, term: Term, ids: list[str]) -> set[str]:
         (texts,) = self._cells.columns(ids, [term.index.field])
-        wrong = {text for text in set(texts) if term.test(text) == term.negated}
+        distinct = [*set(texts)]
+        wrong = {
+            text for text, found in zip(distinct, term.test(distinct), strict=True) if found == term.negated
+        }
         return set(compress(ids, map(wrong.__contains__, texts)))
 
     def _members(self, term: Term, among: list[str] | None) -> tuple[set[str], set[str]]:

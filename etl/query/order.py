@@ -2,8 +2,9 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from itertools import chain, compress, filterfalse, groupby, islice
+from contextlib import ExitStack, suppress
+from itertools import accumulate, chain, compress, filterfalse, islice, repeat
+from operator import ne
 from typing import Any
 
 from etl.mapping.model import ID_SEPARATOR
@@ -47,13 +48,12 @@ def value_ranks(table: Table, field: str, texts: Column, *, descending: bool = F
     """A number for each cell. Equal values share one, and nulls have the highest."""
     distinct = [*filter(None, set(texts))]
     values = decode(table, field, distinct)
-    ranks: dict[str | None, int] = {}
     order = sorted(range(len(values)), key=values.__getitem__, reverse=descending)
-    # `18` and `18.00` are two texts and one value.
-    for rank, (_, same) in enumerate(groupby(order, key=values.__getitem__)):
-        for at in same:
-            ranks[distinct[at]] = rank
-    return [ranks.get(text, len(distinct)) for text in texts]
+    ordered = [*map(values.__getitem__, order)]
+    # `18` and `18.00` are two texts and one value, so the rank rises only where the value changes.
+    steps = accumulate(map(ne, ordered, ordered[1:]), initial=0)
+    ranks = dict(zip(map(distinct.__getitem__, order), steps, strict=False))
+    return [*map(ranks.get, texts, repeat(len(distinct)))]
 
 
 def sorted_by(ids: list[str], keys: Sequence[Any]) -> list[str]:
@@ -80,7 +80,7 @@ def all_ids(reader: Reader, cells: Cells, stop: int | None, *, ordered: bool) ->
         ids: list[str] = []
         pages = rows = 0
         splittable = True
-        for _, members in reader.pages(SETS, reader.id_sets()):
+        for _, members in reader.pages(SETS, reader.id_sets):
             ids += members
             pages += 1
             rows += len(members)
@@ -134,7 +134,11 @@ def _splittable(table: Table, ids: list[str]) -> bool:
 
 
 def _sorted_parts(table: Table, field: str, parts: list[str]) -> list[str]:
-    if table.mapping.fields[field].type != "text":
+    type = table.mapping.fields[field].type
+    if type == "int":
+        with suppress(ValueError):
+            return sorted(parts, key=int)
+    if type != "text":
         return sorted_by(parts, decode(table, field, parts))
     numbers = [*filter(str.isdigit, parts)]
     if not numbers:
@@ -150,4 +154,4 @@ def _sorted_parts(table: Table, field: str, parts: list[str]) -> list[str]:
 
 def _numbered(ordered: list[str], column: Column) -> list[int]:
     ranks = dict(zip(ordered, range(len(ordered)), strict=True))
-    return [ranks.get(text, len(ordered)) for text in column]
+    return [*map(ranks.get, column, repeat(len(ordered)))]

@@ -58,6 +58,8 @@ class Walk:
 
 
 def choose_route(terms: Sequence[Term], rows: int, given: int | None, partitions: int) -> Route:
+    if len(terms) == 1 and given is None and not terms[0].negated:
+        return Route(Source("read", (terms[0],), terms[0].size), (), min(terms[0].size, rows))
     source = _source(terms, rows, given, JOIN_MOST * partitions)
     size = float(min(source.size, rows))
     for term in source.terms[0 if source.method == "SDIFF" and source.terms[0].negated else 1 :]:
@@ -100,7 +102,7 @@ def _source(terms: Sequence[Term], rows: int, given: int | None, join_most: int)
     if given is not None:
         return Source("given", (), given)
     least = wanted[0].size if wanted else rows
-    if terms and all(term.read_early for term in terms) and wanted:
+    if terms and all(term.at_hand for term in terms) and wanted:
         return Source("read", (wanted[0],), least)
     sets = _alike([term for term in wanted if joinable(term)])
     if len(sets) > 1 and 0 < sets[0].size <= min(join_most, least * (_READ + _PROBE) / _JOIN):
@@ -128,7 +130,7 @@ def _filters(terms: list[Term], rows: int, size: float) -> tuple[tuple[Filter, .
     filters = []
     for term in sorted(terms, key=lambda term: _share(term, rows)):
         costs: dict[Literal["read", "probe", "field"], float] = {
-            "read": 0 if term.read_early else term.size * _READ,
+            "read": 0 if term.at_hand else term.size * _READ,
             "probe": size * term.probes * _PROBE if term.index.kind.probe else math.inf,
             "field": size * _FIELD,
         }

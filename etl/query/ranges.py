@@ -16,6 +16,8 @@ from etl.store.wire import Command, raise_refusal
 
 # Below these scores, two values of the type never share one. Decimals always may.
 _EXACT_BELOW = {"int": 2.0**53, "date": math.inf, "datetime": 2.0**33}
+# Enough to leave one such score behind, and too little to pass the next.
+_STEPS = {"int": 1, "date": 1, "datetime": 5e-7}
 
 
 def is_exact(index: IndexLayout, score: float) -> bool:
@@ -140,8 +142,8 @@ class RangeTerm(Term):
             )[0]
         return self.reader.ids_of(self.index, span.partition, members)
 
-    def test(self, text: str | None) -> bool:
-        return self._holds(decode(self.reader.table, self.index.field, [text])[0])
+    def test(self, texts: Sequence[str | None]) -> Iterator[bool]:
+        return map(self._holds, decode(self.reader.table, self.index.field, texts))
 
     def agrees(self, texts: Sequence[str | None], values: Sequence[Any]) -> bool:
         if self.negated or len(self._ends) > 1 or None in texts:
@@ -167,7 +169,4 @@ class RangeTerm(Term):
         score = self.index.score(text)
         if not is_exact(self.index, score):
             return score, True
-        if not open:
-            return score, False
-        # Redis refuses the doubles nearest to 0, and no exact value lies that near.
-        return math.nextafter(score, -outward) if score else math.copysign(1e-300, -outward), False
+        return score - math.copysign(_STEPS[self.index.type], outward) if open else score, False

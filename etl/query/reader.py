@@ -1,6 +1,7 @@
 """Commands on one table's partitions, within a snapshot."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 from etl.query.snapshot import Read, Snapshot
@@ -25,6 +26,7 @@ class Reader:
         self.snapshot = snapshot
         self.table = table
         self.partitions = table.keys.partitions
+        self.id_sets, self._row_prefixes = _places(table)
         self.early: dict[Placed, Any] = {}
         """Replies to commands that went out before it was certain that they would be needed."""
 
@@ -65,9 +67,6 @@ class Reader:
                     cursors[key] = page.cursor
                 yield key, page.members
 
-    def id_sets(self) -> list[Key]:
-        return [(partition, self.table.ids_key(partition)) for partition in self.partitions]
-
     def by_partition(self, ids: list[str]) -> dict[int, list[str]]:
         if len(self.partitions) == 1:
             return {0: ids}
@@ -96,15 +95,19 @@ class Reader:
         return ((key, batch, reply) for (key, batch), reply in zip(batches, replies, strict=True))
 
     def row_keys(self, partition: int, ids: Sequence[str]) -> list[str]:
-        before, after = self._around_id(partition)
+        before, after = self._row_prefixes[partition], self.table.rows.after
         return [f"{before}{id}{after}" for id in ids]
 
     def ids_of(self, index: IndexLayout, partition: int, members: list[str]) -> list[str]:
         if index.spec.member == "id":
             return members
-        before, after = self._around_id(partition)
+        before, after = self._row_prefixes[partition], self.table.rows.after
         return [member.removeprefix(before).removesuffix(after) for member in members]
 
-    def _around_id(self, partition: int) -> tuple[str, str]:
-        rows = self.table.rows
-        return self.table.keys.key(rows, partition).removesuffix(rows.after), rows.after
+
+@lru_cache(maxsize=256)
+def _places(table: Table) -> tuple[list[Key], list[str]]:
+    """Each partition's set of ids, and how its rows' keys begin."""
+    partitions, rows = table.keys.partitions, table.rows
+    prefixes = [table.keys.key(rows, p).removesuffix(rows.after) for p in partitions]
+    return [(p, table.ids_key(p)) for p in partitions], prefixes

@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
 
 from etl.mapping.stored import Row
 from etl.progress import Progress
-from etl.query.fetch import Cells, Column, as_rows, damaged, decode
+from etl.query.early import guess_reads, remember
+from etl.query.fetch import Cells, Column, as_rows, damaged, decode_all
 from etl.query.find import Doubts, Finder
 from etl.query.model import Query, Request
 from etl.query.order import all_ids, around_page, in_id_order, value_ranks
 from etl.query.parse import parse_request
-from etl.query.plan import JOIN_MOST, Route, Source, Walk, choose_route, choose_walk, join_commands, joinable
+from etl.query.plan import Route, Walk, choose_route, choose_walk
 from etl.query.ranges import RangeTerm
 from etl.query.reader import Placed, Reader
 from etl.query.snapshot import Snapshot, at_one_instant
@@ -27,12 +27,9 @@ from etl.store.wire import raise_refusal
 T = TypeVar("T")
 
 _SILENT = Progress()
-_SMALL_TABLE = 1_000
 _FEW_ROWS = 200
+_FEW_TIES = 8
 _MOST_CELLS_HELD = 500_000
-
-# How many rows each table had when last surveyed. It only decides what is sent early.
-_last_rows: WeakKeyDictionary[Table, int] = WeakKeyDictionary()
 
 
 def run_request(
@@ -67,6 +64,11 @@ class Search:
 
     def texts(self) -> Iterator[list[Column]]:
         """Chunks of columns of stored text, a column for each of `fields`."""
+        if type(self._progress) is Progress:
+            return self.cells.chunks(self._ordered(fetching=True), self.fields)
+        return self._texts_with_progress()
+
+    def _texts_with_progress(self) -> Iterator[list[Column]]:
         with self._progress.stage(f"searching {self.table.table}"):
             ids = self._ordered(fetching=True)
         with self._progress.stage(f"reading {self.table.table}", self.size) as advance:
@@ -78,13 +80,22 @@ class Search:
         """Chunks of columns of Python values."""
         return map(self._typed, self.texts())
 
+    def printable(self) -> Iterator[list[Column]]:
+        """Like `values`, but what is stored just as it is printed stays text, once it has been checked."""
+        fields = self.table.mapping.fields
+        respelled = [fields[field].type in ("bool", "datetime") for field in self.fields]
+        for texts in self.texts():
+            yield [pair[which] for *pair, which in zip(texts, self._typed(texts), respelled, strict=True)]
+
     def rows(self) -> list[Row]:
         return [*chain.from_iterable([as_rows(self.fields, columns) for columns in self.values()])]
 
     def spooled_rows(self) -> Iterator[Row]:
         """Reads and checks every row now, and gives them later."""
         spool = Spool(texts for texts in self.texts() if self._typed(texts))
-        return chain.from_iterable(as_rows(self.fields, self._decoded(texts)) for texts in spool)
+        return chain.from_iterable(
+            as_rows(self.fields, decode_all(self.table, self.fields, texts)) for texts in spool
+        )
 
     def ids(self) -> Iterable[str]:
         with self._progress.stage(f"searching {self.table.table}"):
@@ -121,18 +132,23 @@ class Search:
         """Size the table and the terms in one round trip, with the reads that are sure to be small."""
         if self._rows is None:
             reader = self.reader
-            commands: list[Placed] = [(p, ("SCARD", key)) for p, key in reader.id_sets()]
+            commands: list[Placed] = [(p, ("SCARD", key)) for p, key in reader.id_sets]
             for term in self.terms:
                 commands += term.survey()
-            early = self._early() if reading and self.query.ids is None else []
+            early = (
+                guess_reads(reader, self.terms, walking=bool(self._sorting_index()))
+                if reading and self.query.ids is None
+                else []
+            )
             replies = reader.ask_unchecked(commands + early)
             reader.early = dict(zip(early, replies[len(commands) :], strict=True))
             answers = iter(replies)
             sizes = [*islice(answers, len(reader.partitions))]
             raise_refusal(sizes)
-            self._rows = _last_rows[self.table] = sum(sizes)
+            self._rows = sum(sizes)
             for term in self.terms:
                 term.learn(answers)
+            remember(self.table, self._rows, self.terms)
         return self._rows
 
     def route(self) -> Route:
@@ -145,21 +161,6 @@ class Search:
         if not self.terms:
             return Walk(index, None, (), self.stop, math.inf)
         return choose_walk(index, self.terms, self.survey(), self.route(), self.stop)
-
-    def _early(self) -> list[Placed]:
-        rows = _last_rows.get(self.table, math.inf)
-        wanted = [term for term in self.terms if not term.negated]
-        sets = [term for term in wanted if joinable(term) and term.probes == 1]
-        commands: list[Placed] = []
-        if len(sets) > 1 and rows <= JOIN_MOST and not self._sorting_index():
-            commands = join_commands(self.reader, Source("SINTER", tuple(sets), 0), surveyed=False)
-        alone = len(self.terms) == 1 and wanted and not self._sorting_index()
-        for term in self.terms:
-            if (alone or term.index.kind.exclusive or rows <= _SMALL_TABLE) and not (
-                commands and term in sets
-            ):
-                term.read_early = True
-        return commands + [page for term in self.terms if term.read_early for page in term.first_pages()]
 
     def _sorting_index(self) -> IndexLayout | None:
         """An index that has the rows in the order asked for, if only some are wanted."""
@@ -177,11 +178,15 @@ class Search:
     def _ordered(self, *, fetching: bool) -> Iterable[str]:
         query, table = self.query, self.table
         walk = self.walk()
-        page = None
+        page: tuple[dict[str, Any], int] | None = None
         if walk:
             descending = query.descending and query.sort is not None
             walker = Walker(self.reader, self._finder, self.cells, walk, descending=descending)
-            page = walker.page(query.offset, self.stop or 0)
+            if scored := walker.page(query.offset, self.stop or 0):
+                scores, skipped = scored
+                if fetching and len(scores) <= min((query.limit or 0) + _FEW_TIES, _FEW_ROWS):
+                    self.cells.hold([*scores], self._fields_with(walk.index.field))
+                page = walker.break_ties(scores), skipped
         if page is None:
             if not self.terms and query.sort is None and query.ids is None:
                 ids, rows = all_ids(self.reader, self.cells, self.stop, ordered=query.ordered)
@@ -196,8 +201,8 @@ class Search:
             (texts,) = self.cells.columns(found, [query.sort])
             ranks = value_ranks(table, query.sort, texts, descending=query.descending)
             page = around_page(found, ranks, query.offset, self.stop)
-        keys: dict[str, Any] = page[0]
-        return self._cut(sorted(in_id_order(table, [*keys], self.cells), key=keys.__getitem__), page[1])
+        keys, skipped = page
+        return self._cut(sorted(in_id_order(table, [*keys], self.cells), key=keys.__getitem__), skipped)
 
     def _cut(self, ids: list[str], skipped: int) -> list[str]:
         ids = ids[self.query.offset - skipped : None if self.stop is None else self.stop - skipped]
@@ -208,16 +213,15 @@ class Search:
         """Where every row will be printed, one read serves the rechecks, the sort and the output."""
         query = self.query
         if self.prints_all(len(ids)) and (query.sort or (doubts and len(ids) <= _FEW_ROWS)):
-            needed = [*self.table.mapping.id, *(term.index.field for term, _ in doubts)]
-            fields = [*dict.fromkeys([*self.fields, *needed, *filter(None, [query.sort])])]
+            fields = self._fields_with(*(term.index.field for term, _ in doubts), *filter(None, [query.sort]))
             if len(ids) * len(fields) <= _MOST_CELLS_HELD:
                 self.cells.hold(ids, fields)
 
-    def _decoded(self, texts: list[Column]) -> list[Column]:
-        return [decode(self.table, field, column) for field, column in zip(self.fields, texts, strict=True)]
+    def _fields_with(self, *others: str) -> list[str]:
+        return [*dict.fromkeys([*self.fields, *self.table.mapping.id, *others])]
 
     def _typed(self, texts: list[Column]) -> list[Column]:
-        table, fields, values = self.table, self.fields, self._decoded(texts)
+        table, fields, values = self.table, self.fields, decode_all(self.table, self.fields, texts)
         for term in self.terms:
             if term.index.field in fields:
                 at = fields.index(term.index.field)

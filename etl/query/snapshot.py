@@ -7,12 +7,12 @@ of a partition and after each one, in the same pipeline, and the work starts aga
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from etl.errors import EtlError, ServerError
 from etl.store.catalog import Catalog, Table
-from etl.store.node import Node
+from etl.store.node import Loan, Node
 from etl.store.server import Server
 from etl.store.wire import Command, Disconnected, Refusal, Wire, pack, pack_all, raise_refusal
 
@@ -46,6 +46,12 @@ class _Moved(Exception):
 _Sent = list[tuple[Wire, Read, str, bool]]
 
 
+@lru_cache(maxsize=4096)
+def _state(table: Table, partition: int) -> tuple[str, bytes]:
+    key = table.state_key(partition)
+    return key, pack(("HMGET", key, "layout", "version"))
+
+
 class Snapshot:
     """One attempt at reading. It keeps its connections until `at_one_instant` ends it."""
 
@@ -54,9 +60,10 @@ class Snapshot:
         self.tables = tables
         self._states: dict[str, Any] = {}
         self._touched: dict[str, Read] = {}
-        self._loans: ExitStack | None = None
+        self._loans: list[Loan] = []
         self._wires: dict[Node, Wire] = {}
         self._unread: deque[_Sent] = deque()
+        self._connecting = False
 
     def run(self, table: Table, partition: int, commands: Sequence[Command]) -> list[Any]:
         """A pipeline on one partition."""
@@ -71,6 +78,8 @@ class Snapshot:
     def stream(self, batches: Iterable[Sequence[Read]]) -> Iterator[list[list[Any]]]:
         """`fan_out` for each batch, with the next already at the server. Make no other read meanwhile."""
         self._drain()
+        if self.server.keys.cluster:
+            self._borrow(set(self.server.primaries()))
         waiting = 0
         for reads in batches:
             self._send(reads)
@@ -83,12 +92,13 @@ class Snapshot:
     def _send(self, reads: Sequence[Read]) -> None:
         sent: _Sent = []
         payloads: dict[Wire, list[bytes]] = {}
-        for read in reads:
-            key = read.table.state_key(read.partition)
-            state = pack(("HMGET", key, "layout", "version"))
+        states = [_state(read.table, read.partition) for read in reads]
+        nodes = [self.server.node_of(key) for key, _ in states]
+        self._borrow(set(nodes))
+        for read, (key, state), node in zip(reads, states, nodes, strict=True):
             if first := key not in self._touched:
                 self._touched[key] = read
-            wire = self._wire(self.server.node_of(key))
+            wire = self._wires[node]
             payloads.setdefault(wire, []).extend((state if first else b"", read.payload, state))
             sent.append((wire, read, key, first))
         self._unread.append(sent)
@@ -116,30 +126,36 @@ class Snapshot:
         while self._unread:
             self._receive()
 
-    def _wire(self, node: Node) -> Wire:
-        if node not in self._wires:
-            if self._loans is None:
-                self._loans = ExitStack()
-            # Borrowing all at once, in one order, keeps threads from deadlocking on the pools.
-            for needed in sorted({node, *self.server.primaries()} - self._wires.keys(), key=id):
-                self._wires[needed] = self._loans.enter_context(needed.borrow())
-        return self._wires[node]
+    def _borrow(self, nodes: set[Node]) -> None:
+        if nodes <= self._wires.keys():
+            return
+        self._connecting = True
+        if not self._unread:
+            # Borrowing in one order keeps threads from deadlocking on the pools.
+            nodes |= self._wires.keys()
+            self._release()
+        for node in sorted(nodes - self._wires.keys(), key=id):
+            self._loans.append(loan := node.borrow())
+            self._wires[node] = loan.__enter__()
+        self._connecting = False
 
     def _confirm(self, *, always: bool = False) -> None:
         """Partitions were read at different times; they share an instant if none has moved since."""
         self._drain()
+        if len(self._touched) == len(self.tables) == 1 and not always:
+            return
         reads = [Read(read.table, read.partition, b"", 0) for read in self._touched.values()]
         seen = {read.table for read in reads}
         reads += [Read(table, 0, b"", 0) for table in self.tables.values() if table not in seen]
-        if always or len(reads) > 1 or not seen:
-            self.fan_out(reads)
+        self.fan_out(reads)
 
     def _release(self) -> None:
         if self._unread:
             for wire in self._wires.values():
                 wire.close()
-        if self._loans:
-            self._loans.close()
+        self._wires.clear()
+        while self._loans:
+            self._loans.pop().__exit__(None)
 
     def _attempt(self, work: Callable[["Snapshot"], T]) -> T:
         try:
@@ -147,7 +163,7 @@ class Snapshot:
                 result = work(self)
             except EtlError as error:
                 # It may come only of an old record in the cache, or of a write between two reads.
-                if not isinstance(error, Disconnected):
+                if not (isinstance(error, Disconnected | Refusal) or self._connecting):
                     self._confirm(always=True)
                 raise
             self._confirm()

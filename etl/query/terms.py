@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from etl.mapping.stored import Value, identity_text
 from etl.query.model import Condition
 from etl.query.reader import SETS, Key, Placed, Reader
+from etl.store.kinds import PAGE
 from etl.store.layout import IndexLayout
 from etl.store.wire import raise_refusal
 
@@ -33,6 +34,11 @@ class Term:
         self.reader = reader
         self.index = index
         self.negated = condition.negated
+
+    @property
+    def at_hand(self) -> bool:
+        """Whether `read` would cost no round trip."""
+        return self.read_early and self.size < PAGE
 
     def survey(self) -> list[Placed]:
         """The commands whose replies `learn` takes."""
@@ -63,12 +69,13 @@ class Term:
     def doubtful(self) -> list[str]:
         return []
 
-    def test(self, text: str | None) -> bool:
+    def test(self, texts: Sequence[str | None]) -> Iterator[bool]:
+        """Whether the index should find a row whose field holds each of these."""
         raise NotImplementedError
 
     def agrees(self, texts: Sequence[str | None], values: Sequence[Value]) -> bool:
         """Whether every one of a column's cells belongs in the answer."""
-        return self.negated not in map(self.test, set(texts))
+        return self.negated not in self.test([*set(texts)])
 
 
 class ValueTerm(Term):
@@ -150,8 +157,9 @@ class ValueTerm(Term):
     def countable(self) -> bool:
         return not (self.shared or self._overlapping)
 
-    def test(self, text: str | None) -> bool:
-        return not self._wanted.isdisjoint(map(self.index.fold, self.index.values(text)))
+    def test(self, texts: Sequence[str | None]) -> Iterator[bool]:
+        index = self.index
+        return (not self._wanted.isdisjoint(map(index.fold, index.values(text))) for text in texts)
 
     @property
     def _overlapping(self) -> bool:

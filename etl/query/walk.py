@@ -2,8 +2,8 @@
 
 import math
 from bisect import bisect_left
-from collections import Counter
-from operator import itemgetter, neg
+from itertools import compress
+from operator import eq, itemgetter, neg
 from typing import Any
 
 from etl.query.fetch import Cells
@@ -49,11 +49,13 @@ class Walker:
             self._next = {span.partition: span.above if descending else span.below for span in spans}
             self._ends = {span.partition: self._next[span.partition] + span.size for span in spans}
 
-    def page(self, start: int, stop: int) -> tuple[dict[str, Any], int] | None:
+    def page(self, start: int, stop: int) -> tuple[dict[str, float], int] | None:
         """Like `around_page`. None if the walk is too long, or the page reaches the rows with a null."""
         walk = self._walk
         skipped = self._jump(start) if jumps(walk, start) else 0
-        count = max(walk.length - skipped, 0) * 9 // 8 // (len(self._next) or 1) + _SPARE
+        count = max(walk.length - skipped, 0) // (len(self._next) or 1)
+        # How many entries it takes varies by chance, and another round trip costs as much as a few dozen.
+        count += _SPARE + (2 * math.isqrt(count) if walk.filters or len(self._next) > 1 else 0)
         waiting: list[tuple[float, str]] = []
         passed: dict[str, float] = {}
         read = 0
@@ -73,7 +75,19 @@ class Walker:
         if skipped + len(passed) < stop and not walk.within:
             return None
         scores, before = around_page([*passed], [*passed.values()], start - skipped, stop - skipped)
-        return self._exact(scores), skipped + before
+        return scores, skipped + before
+
+    def break_ties(self, scores: dict[str, float]) -> dict[str, Any]:
+        """Sort keys, with the field read for the rows that share a score which different values can have."""
+        index, ordered = self._walk.index, [*scores.values()]
+        shared = {s for s in set(compress(ordered, map(eq, ordered, ordered[1:]))) if not is_exact(index, s)}
+        tied = [*compress(scores, map(shared.__contains__, ordered))]
+        (texts,) = self._cells.columns(tied, [index.field]) if tied else [[]]
+        if len(set(texts)) == len(shared):
+            return scores
+        ranks = value_ranks(self._reader.table, index.field, texts, descending=self._descending)
+        rank_of = dict(zip(tied, ranks, strict=True))
+        return {id: (score, rank_of.get(id, 0)) for id, score in scores.items()}
 
     def _advance(self, count: int) -> tuple[list[tuple[float, str]], float]:
         """The next entries of every partition, and the least score that an unread entry can have."""
@@ -112,23 +126,13 @@ class Walker:
     def _passing(self, scores: dict[str, float]) -> dict[str, float]:
         ids, within = [*scores], self._walk.within
         doubts: Doubts = []
+        if not within and not self._walk.filters:
+            return scores
         if within:
             plain = [*map(neg, scores.values())] if self._descending else [*scores.values()]
             doubts.append((within, within.among(ids, plain).doubtful))
         ids = self._finder.settle(self._finder.narrow(ids, self._walk.filters, doubts), doubts)
         return scores if len(ids) == len(scores) else {id: scores[id] for id in ids}
-
-    def _exact(self, scores: dict[str, float]) -> dict[str, Any]:
-        """Sort keys, with the field read for the rows that share a score which different values can have."""
-        index = self._walk.index
-        shared = {s for s, rows in Counter(scores.values()).items() if rows > 1 and not is_exact(index, s)}
-        tied = [id for id, score in scores.items() if score in shared]
-        if not tied:
-            return scores
-        (texts,) = self._cells.columns(tied, [index.field])
-        ranks = value_ranks(self._reader.table, index.field, texts, descending=self._descending)
-        rank_of = dict(zip(tied, ranks, strict=True))
-        return {id: (score, rank_of.get(id, 0)) for id, score in scores.items()}
 
     def _window(self, partition: int, first: int, count: int) -> Placed:
         return window(self._walk, partition, first, count, descending=self._descending)

@@ -79,6 +79,7 @@ COLLATIONS = dict.fromkeys(["Owner", "Size", "Price", "Serial"], "number") | {"S
 TEXT_ORDER = "{0} IS NULL, {0} GLOB '*[^0-9]*', iif({0} GLOB '*[^0-9]*', 0, CAST({0} AS INTEGER)), {0}"
 SHAPES = {
     "int": ("ID", "int", lambda n: (str(n * 7 - 50), "p")),
+    "indexed": ("ID", "int", lambda n: (str(2**53 - 45 + n), "p")),
     "text": ("ID", "text", lambda n: ([f"{n}", f"0{n - 1}", f"k{n}", f"é{n}"][n % 4], "p")),
     "composite": ("[ID, Part]", "int", lambda n: (str(n // 4), ["9", "10", "a", ""][n % 4])),
     "colons": ("[ID, Part]", "text", lambda n: (["a:b", "a", "7"][n % 3], f"{n // 3}" + ":x" * (n % 2))),
@@ -87,9 +88,9 @@ SHAPES = {
 TUNINGS = [
     {},
     {"store.kinds.PAGE": 7, "query.ranges.PAGE": 7, "query.walk.PAGE": 7, "query.order.RUN": 20},
-    {"query.search._SMALL_TABLE": 0, "query.plan._READ": 9, "query.walk._JUMP_FROM": 1},
-    {"query.search._SMALL_TABLE": 0, "query.plan.JOIN_MOST": 0, "query.plan._FIELD": 0.01},
-    {"query.search._SMALL_TABLE": 0, "query.plan._FIELD": 99, "query.walk._SPARE": 1},
+    {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan._READ": 9, "query.walk._JUMP_FROM": 1},
+    {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan.JOIN_MOST": 0, "query.plan._FIELD": 0.01},
+    {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan._FIELD": 99, "query.walk._SPARE": 1},
     {"query.walk._JUMP_FROM": 1, "query.order.RUN": 20, "query.order._BLOCK": 3, "query.search._FEW_ROWS": 0},
 ]
 
@@ -155,7 +156,8 @@ def load(store, shape):
                 for name, values in VALUES.items()
             ]
             writer.writerow([*make_id(n), f"u{n}@X.org" if n % 9 else "", *cells])
-    store.load("things.csv", mapping=write("things.yaml", MAPPING.format(id=id, type=type)))
+    by_id = "  number: {field: ID, type: range}\n" * (shape == "indexed")
+    store.load("things.csv", mapping=write("things.yaml", MAPPING.format(id=id, type=type) + by_id))
 
     database = sqlite3.connect(":memory:")
     for name, read in {"number": Decimal, "time": datetime.fromisoformat}.items():

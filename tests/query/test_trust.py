@@ -2,6 +2,7 @@
 
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import etl
 from etl.query.model import Request
 from tests.support import dump, on_both, write
-from tests.support.servers import RedisServer, ask, wait_until
+from tests.support.servers import RedisCluster, RedisServer, ask, wait_until
 
 
 def ask_everything(store):
@@ -150,6 +151,24 @@ def test_a_query_follows_a_slot_to_another_node(people, server):
         check()
         move(other, home)
     check()
+
+
+def test_a_query_waits_out_a_failover(load_people):
+    with RedisCluster(replicas=True, node_timeout_ms=500) as cluster, etl.connect(cluster.url) as store:
+        expected = ask_everything(load_people(store))
+        primary, replica = cluster.primaries[0], cluster.replicas[0]
+        wait_until(
+            lambda: replica.client.info()["slave_repl_offset"] == primary.client.info()["master_repl_offset"]
+        )
+        wait_until(lambda: all(ask(node, "NODES").count("slave") == 3 for node in cluster.nodes))
+        primary.kill()
+        assert ask_everything(store) == expected
+
+
+def test_one_connection_serves_many_threads(people, server):
+    expected = ask_everything(people)
+    with etl.connect(server.url, pool_size=1, timeout=5) as store, ThreadPoolExecutor(4) as threads:
+        assert [*threads.map(ask_everything, [store] * 12)] == [expected] * 12
 
 
 def test_a_store_notices_another_ones_change_of_mapping(people, server, load_people):
