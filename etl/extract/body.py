@@ -27,6 +27,7 @@ from etl.progress import Advance
 
 REASON_COLUMN = "etl_reject_reason"
 _REASON = re.compile(r"line [0-9][0-9,]*[:,]")
+_FORMULA_GUARD = re.compile(r"^'(?='*[-+=@])")
 # DuckDB's buffers for a column, as the size of input that would need as much.
 _BYTES_PER_COLUMN = 500_000
 _REFUSALS = (duckdb.InvalidInputException, duckdb.NotImplementedException)
@@ -126,7 +127,7 @@ class Body:
             cells = cells[:last]
         elif last < len(self.header):
             cells = cells[: len(self.header)]
-        return record._replace(cells=cells)
+        return record._replace(cells=[_FORMULA_GUARD.sub("", cell) for cell in cells])
 
     def _repeats_header(self, cells: list[str]) -> bool:
         """Files that were joined end to end each bring their header."""
