@@ -10,7 +10,7 @@ from etl.query.ranges import RangeTerm, is_exact
 from etl.query.reader import SETS, Placed
 from etl.query.search import Search
 from etl.query.terms import Term, ValueTerm
-from etl.query.walk import jumps, window
+from etl.query.walk import first_count, jumps, window
 from etl.store.layout import IndexLayout
 
 _COMMANDS_SHOWN = 3
@@ -83,9 +83,10 @@ def _walking(search: Search, walk: Walk) -> Iterator[Step]:
     descending = query.descending and query.sort is not None
     if walk.within and walk.within.spans:
         first = walk.within.spans[0].above if descending else walk.within.spans[0].below
-    if jumps(walk, query.offset):
-        first, length = first + query.offset, max(length - query.offset, 0)
-    command = window(walk, 0, first, max(length, 1), descending=descending)
+    partitions = len(search.reader.partitions)
+    skipped = query.offset if jumps(walk, query.offset) else 0
+    first, length = first + skipped // partitions, max(length - skipped, 0)
+    command = window(walk, 0, first, first_count(walk, skipped, partitions), descending=descending)
     yield Step(_spelled([command]), length, f"page through --{walk.index.name} until enough rows match")
     yield from (_filter(search, step) for step in walk.filters)
     yield from _rechecks(search, search.terms)

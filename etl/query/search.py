@@ -148,6 +148,8 @@ class Search:
             self._rows = sum(sizes)
             for term in self.terms:
                 term.learn(answers)
+                if term.size > self._rows and term.countable:
+                    raise damaged(self.table, f"its index {term.index.name} names more rows than it has")
             remember(self.table, self._rows, self.terms)
         return self._rows
 

@@ -10,6 +10,20 @@ from etl.query.names import counted_by, find_field, find_index, flags_of, split_
 from etl.query.parse import parse_flag, parse_options
 from etl.store.catalog import Table
 
+# The words that DuckDB or sqlglot don't take for a name without quotes.
+_RESERVED = """
+    all alter analyse analyze and anti any array as asc asof asymmetric at authorization between binary
+    both by case cast check collate collation column concurrently connect_by_root constraint create
+    cross current_catalog current_date current_time current_timestamp current_user default deferrable
+    desc describe distinct do drop else end except false fetch for force foreign freeze from full glob
+    grant group having if ilike in initially inner insert install intersect into is isnull join lambda
+    lateral leading left like limit list localtime localtimestamp map natural not notnull null nullable
+    object offset on only or order outer overlaps partitioned_by pivot pivot_longer pivot_wider placing
+    positional primary qualify range references regexp returning revoke right rlike rollback row select
+    semi session_user show similar some struct summarize symmetric table tablesample then to trailing
+    true uncache union unique unpack unpivot using values variadic verbose when where window with xor
+"""
+
 
 class SqlWouldAnswer(UsageError):
     """Its hint ends with an `etl sql` command."""
@@ -38,21 +52,21 @@ def no_index(table: Table, request: Request, name: str) -> UsageError:
 def _statement(table: Table, request: Request) -> str:
     mapping, query = table.mapping, parse_options(table, request)
     where = " AND ".join(_condition(table, flag, given) for flag, given in request.filters.items())
-    source = f"FROM {identifier(mapping.table)} WHERE {where}"
-    ids = [*map(identifier, mapping.id)]
+    source = f"FROM {_name(mapping.table)} WHERE {where}"
+    ids = [*map(_name, mapping.id)]
     if request.answer == "count":
         return f"SELECT count(*) {source}"
     if request.count_by is not None:
         field, index = counted_by(mapping, request.count_by)
         spec = mapping.indexes[index] if index else Index(field)
-        group = f"unnest({_parts(spec)})" if spec.split else _folded(spec, identifier(field))
-        name = identifier(field)
+        group = f"unnest({_parts(spec)})" if spec.split else _folded(spec, _name(field))
+        name = _name(field)
         inner = f"(SELECT {group} AS {name} {source})"
         source = source if group == name else f"FROM {inner}"
         statement = f"SELECT {name}, count(*) AS count {source} GROUP BY 1 ORDER BY 2 DESC, 1"
     else:
-        columns = ids if request.answer == "ids" else [*map(identifier, query.fields or ())]
-        order = [identifier(query.sort) + " DESC" * query.descending] if query.sort else []
+        columns = ids if request.answer == "ids" else [*map(_name, query.fields or ())]
+        order = [_name(query.sort) + " DESC" * query.descending] if query.sort else []
         statement = f"SELECT {', '.join(columns) or '*'} {source} ORDER BY {', '.join(order + ids)}"
     statement += "" if query.limit is None else f" LIMIT {query.limit}"
     return statement + (f" OFFSET {query.offset}" if query.offset else "")
@@ -63,7 +77,7 @@ def _condition(table: Table, flag: str, given: object) -> str:
     name, negated = split_flag(mapping, flag)
     index = find_index(mapping, name)
     spec = mapping.indexes[index] if index else Index(find_field(mapping, name) or name)
-    column, type = identifier(spec.field), mapping.fields[spec.field].type
+    column, type = _name(spec.field), mapping.fields[spec.field].type
     ranges = table.indexes[index].scored if index else type not in ("text", "bool")
     values, intervals = parse_flag(table, spec.field, flag, given, ranges=ranges)
     constants = [_folded(spec, _constant(value, type)) for value in values]
@@ -86,6 +100,12 @@ def _within(column: str, interval: Interval, type: FieldType) -> str:
     return " AND ".join(f"{column} {sign} {_constant(end, type)}" for sign, end in ends if end is not None)
 
 
+def _name(name: str) -> str:
+    """Quoted only where it must be, since a person reads this and the shell needs quotes too."""
+    plain = name.isascii() and name.isidentifier() and name.lower() not in _RESERVED.split()
+    return name if plain else identifier(name)
+
+
 def _constant(text: str, type: FieldType) -> str:
     if type == "bool":
         return "true" if text == "1" else "false"
@@ -93,9 +113,7 @@ def _constant(text: str, type: FieldType) -> str:
 
 
 def _parts(spec: Index) -> str:
-    pieces = (
-        f"string_split({_folded(spec, identifier(spec.field))}, {_folded(spec, literal(spec.split or ''))})"
-    )
+    pieces = f"string_split({_folded(spec, _name(spec.field))}, {_folded(spec, literal(spec.split or ''))})"
     return f"list_distinct([nullif(trim(part), '') FOR part IN {pieces}])"
 
 

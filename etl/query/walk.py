@@ -30,6 +30,12 @@ def window(walk: Walk, partition: int, first: int, count: int, *, descending: bo
     )
 
 
+def first_count(walk: Walk, skipped: int, partitions: int) -> int:
+    """How many entries it takes varies by chance, and another round trip costs as much as a few dozen."""
+    count = max(walk.length - skipped, 0) // partitions
+    return min(count + _SPARE + (2 * math.isqrt(count) if walk.filters or partitions > 1 else 0), PAGE)
+
+
 def jumps(walk: Walk, start: int) -> bool:
     """Whether the rows before the page can be counted rather than read."""
     return start >= _JUMP_FROM and not walk.filters
@@ -53,9 +59,7 @@ class Walker:
         """Like `around_page`. None if the walk is too long, or the page reaches the rows with a null."""
         walk = self._walk
         skipped = self._jump(start) if jumps(walk, start) else 0
-        count = max(walk.length - skipped, 0) // (len(self._next) or 1)
-        # How many entries it takes varies by chance, and another round trip costs as much as a few dozen.
-        count += _SPARE + (2 * math.isqrt(count) if walk.filters or len(self._next) > 1 else 0)
+        count = first_count(walk, skipped, len(self._next) or 1)
         waiting: list[tuple[float, str]] = []
         passed: dict[str, float] = {}
         read = 0

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from etl.cli import main
-from tests.support import SAMPLES
+from tests.support import SAMPLES, write
 
 
 def complete(line):
@@ -94,6 +94,13 @@ def test_a_flag_with_no_index_gets_sql_that_answers(people, cli, line, answer):
     command = result.stderr.splitlines()[-1]
     printed = subprocess.check_output(command, shell=True, env=os.environ | {"PATH": path})
     assert json.loads(printed) == answer
+
+
+def test_that_command_quotes_names_that_need_it(store, cli):
+    mapping = write("order.yaml", "{table: order, id: id, fields: {id: {}, from: {}, unit price: {}}}")
+    store.load(write("order.csv", "id,from,unit price\n1,a,x\n2,b,x\n"), mapping=mapping)
+    hint = cli("query", "order", "--from", "b", "--unit-price", "x", "--ids", "--format", "csv").stderr
+    assert cli(*shlex.split(hint.splitlines()[-1])[1:]).stdout == "id\n2\n"
 
 
 def test_that_command_never_holds_a_password(people, server, client, cli):

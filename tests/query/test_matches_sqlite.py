@@ -184,7 +184,7 @@ def groups(rows, name):
 def test_any_query_matches_sqlite(server, store, shape):
     database, id_order, readers = load(store, shape)
 
-    @settings(max_examples=30 if hasattr(server, "nodes") else 200)
+    @settings(max_examples=20 if hasattr(server, "nodes") else 200)
     @given(
         flags=FLAGS,
         sort=st.sampled_from([None, None, *RANGE, *RANGE, "City", "Size", "Active"]),

@@ -62,13 +62,13 @@ def test_a_table_lines_up_and_escapes():
     ]
 
 
-@pytest.mark.parametrize("width", [30, 45, 80])
+@pytest.mark.parametrize("width", [36, 60, 80])
 def test_a_table_is_cut_only_for_a_terminal_and_never_in_a_number(width):
     header, rows = [*"abcdef"], [["東" * 50, 123456789012345, "x" * 300, "y" * 20, "z" * 20, "w" * 20]]
     lines = printed(header, rows, "table", width=width).splitlines()
     assert max(map(wcswidth, lines[:3])) <= width
     assert " 123456789012345" in lines[2]
-    assert ("more column" in lines[-1]) == (width < 80)
+    assert ("Not shown: " in "".join(lines)) == (width < 80)
     assert printed(header, rows, "table").splitlines()[2].split() == [*map(str, rows[0])]
 
 

@@ -204,6 +204,12 @@ def test_damage_is_an_error_and_prints_no_rows(people, client, cli, damage):
     assert "Load its file again" in result.stderr
 
 
+def test_an_index_larger_than_its_table_is_an_error(people, client):
+    client.delete(people._catalog.get("people").ids_key(0))
+    with pytest.raises(etl.ServerError, match="more rows than it has"):
+        people.count("people", {"not-country": "France"})
+
+
 @pytest.mark.parametrize("command", ["SADD", "SET"])
 def test_another_programs_key_under_an_index_pattern_is_not_read(people, client, command):
     client.execute_command(command, "people-country:Peru", "3")

@@ -1,15 +1,15 @@
 """Aligned columns. Only on a terminal is anything cut to fit."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
+from itertools import accumulate, repeat
 
 from etl.cli.output.cells import NUMBERS, Columns, texts, types_in
 from etl.cli.terminal import escaped
-from etl.errors import counted
 from etl.query.spool import Spool
 
 _GAP = "  "
-_NARROWEST = 8
+_NARROWEST = (10, 18)
+_NAMES_LISTED = 10
 _WIDEST_PADDING = 200
 """One long cell must not pad every other row to its length."""
 _EIGHTHS = " ▏▎▍▌▋▊▉"
@@ -33,17 +33,18 @@ def table(header: Sequence[str], chunks: Iterable[Columns], width: int | None) -
             widths = [min(wide, _WIDEST_PADDING) for wide in widths]
         else:
             # Half a number is a wrong number, so only text is cut.
-            least = [
-                min(wide, max(_NARROWEST, cell if number else 0))
-                for wide, cell, number in zip(widths, cell_widths, numeric, strict=True)
-            ]
-            widths = _fitted(widths, least, width)
+            whole = [cell if number else 0 for cell, number in zip(cell_widths, numeric, strict=True)]
+            widths = _fitted(widths, whole, width)
         heading = [[name, "-" * wide] for name, wide in zip(names, widths, strict=False)]
         yield _lines(heading, widths, numeric, cut=width is not None)
         for cells in spool:
             yield _lines(cells, widths, numeric, cut=width is not None)
-    if hidden := len(names) - len(widths):
-        yield f"({counted(hidden, 'more column')}: choose fewer, or use a pipe or --format)\n".encode()
+    if width and (hidden := names[len(widths) :]):
+        import textwrap
+
+        more = f" and {len(hidden) - _NAMES_LISTED:,} more" if len(hidden) > _NAMES_LISTED else ""
+        note = f"Not shown: {', '.join(hidden[:_NAMES_LISTED])}{more}. Choose fewer columns, or use a pipe."
+        yield f"\n{textwrap.fill(note, width)}\n".encode()
 
 
 def with_bars(header: Sequence[str], columns: Columns, bar: int, width: int) -> Iterator[bytes]:
@@ -66,12 +67,15 @@ def _bar(share: float, room: int) -> str:
     return "█" * whole + _EIGHTHS[eighths]
 
 
-def _fitted(widths: list[int], least: list[int], room: int) -> list[int]:
-    """Leave out the last columns that can't fit at all, then narrow the widest."""
-    shown = len(widths)
-    while shown > 1 and sum(least[:shown]) + len(_GAP) * (shown - 1) > room:
-        shown -= 1
-    fitted = least[:shown]
+def _fitted(widths: list[int], whole: list[int], room: int) -> list[int]:
+    """Narrow the widest columns. If that isn't enough, show fewer, and wide enough to read."""
+    for narrowest in _NARROWEST:
+        fitted = [min(wide, max(narrowest, least)) for wide, least in zip(widths, whole, strict=True)]
+        ends = accumulate(wide + len(_GAP) for wide in fitted)
+        if (shown := sum(end <= room + len(_GAP) for end in ends)) == len(widths):
+            break
+    fitted = fitted[:shown] if shown else [max(whole[0], 1)]
+    shown = len(fitted)
     for _ in range(room - sum(fitted) - len(_GAP) * (shown - 1)):
         if wanting := [at for at in range(shown) if fitted[at] < widths[at]]:
             fitted[min(wanting, key=fitted.__getitem__)] += 1
