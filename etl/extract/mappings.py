@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from etl.errors import UsageError, quoted
 from etl.extract import names
-from etl.extract.columns import Columns
+from etl.extract.columns import Columns, listed
 from etl.extract.model import ReadOptions
 from etl.extract.reader import Reader
 from etl.mapping.headers import header_key
@@ -50,10 +50,8 @@ class Mappings:
         if self._options.mapping is not None:
             return self._given
         if table := self._options.table:
-            if known := self._known.get(table):
-                return known
-            bundled = self._bundled(reader, lambda name: name == table)
-            return bundled[0] if bundled else Choice(table, None, "inferred", inferred=True)
+            known = self._known.get(table)
+            return known or _bundled_or_inferred(table, _bundled(lambda name: name == table), reader)
         name = reader.file.name
         if reader.file.piped:
             raise UsageError(
@@ -66,14 +64,13 @@ class Mappings:
     def _by_name(self, reader: Reader, name: str) -> Choice:
         known = self._taking(name)
         fits = {choice.table: _fit(choice, reader) for choice in known}
-        if _WHOLE not in fits.values():
-            start = names.stem(name).casefold()[:BUNDLED_NAME_START]
-            for choice in self._bundled(reader, lambda table: table[:BUNDLED_NAME_START] == start):
-                if choice.mapping and names.fits_source(name, choice.mapping.source):
-                    return self._known.get(choice.table, choice)
+        start = names.stem(name).casefold()[:BUNDLED_NAME_START]
+        named = [] if _WHOLE in fits.values() else _bundled(lambda table: table[:BUNDLED_NAME_START] == start)
+        named = [mapping for mapping in named if names.fits_source(name, mapping.source)]
         table = names.table_name(name)
-        if not known:
-            return Choice(table, None, "inferred", inferred=True)
+        fresh = _bundled_or_inferred(table, named, reader)
+        if fresh.mapping or not known:
+            return self._known.get(fresh.table, fresh)
 
         def rank(choice: Choice) -> tuple[int, bool, bool]:
             return fits[choice.table], choice.origin != "stored", choice.table == table
@@ -128,9 +125,22 @@ class Mappings:
             known.setdefault(table, Choice(table, record.mapping, "stored", inferred=record.inferred))
         return known
 
-    def _bundled(self, reader: Reader, wanted: Callable[[str], bool]) -> list[Choice]:
-        mappings = [read_mapping(path) for path in bundled_paths() if wanted(path.stem)]
-        return [Choice(m.table, m, "bundled") for m in mappings if _is_sample_data(m, reader)]
+
+def _bundled(wanted: Callable[[str], bool]) -> list[Mapping]:
+    return [read_mapping(path) for path in bundled_paths() if wanted(path.stem)]
+
+
+def _bundled_or_inferred(table: str, bundled: list[Mapping], reader: Reader) -> Choice:
+    notes = []
+    for mapping in bundled:
+        header = reader.header(mapping)
+        columns = Columns(mapping, header)
+        missing = columns.missing(merge=False)
+        if not missing and _is_sample_data(columns, header):
+            return Choice(mapping.table, mapping, "bundled")
+        if 0 < len(missing) < len(columns.of_field) / 2:
+            notes.append(f"the bundled mapping of {mapping.table} needs {listed(missing)}, so it wasn't used")
+    return Choice(table, None, "inferred", inferred=True, notes=tuple(notes))
 
 
 def check_table_name(table: str) -> None:
@@ -156,14 +166,10 @@ def _fit(choice: Choice, reader: Reader) -> int:
     return _NONE if columns.missing(merge=True) else _IDS
 
 
-def _is_sample_data(mapping: Mapping, reader: Reader) -> bool:
-    """Whether a bundled mapping fits. Anyone's file may have `id` and `name`, so those prove nothing."""
-    header = reader.header(mapping)
-    columns = Columns(mapping, header)
-    if columns.missing(merge=False):
-        return False
+def _is_sample_data(columns: Columns, header: Sequence[str]) -> bool:
+    """Anyone's file may have `id` and `name`, so a plain `id` counts only if the rest fits closely."""
     left_out = sum(1 for position in columns.unmapped if header[position].strip())
-    plain_id = any(header_key(header[columns.of_field[name]]) == "id" for name in mapping.id)
+    plain_id = any(header_key(header[columns.of_field[name]]) == "id" for name in columns.mapping.id)
     return not plain_id or left_out * 4 < len(columns.of_field)
 
 
