@@ -1,0 +1,46 @@
+"""The short cuts for large tables, with limits made small."""
+
+import random
+from decimal import Decimal
+
+import pytest
+
+from tests.support import on_both, write
+
+PRICES = ["0.99999999999999999999", "1", "1.00000000000000000001", "2", "2.0", "3", "3.00000000000000000001"]
+
+
+@on_both
+@pytest.mark.parametrize("parts", [1, 2])
+def test_a_whole_table_is_merged_from_runs_in_id_order(store, monkeypatch, parts):
+    ids = [(str(n), "a") for n in range(600)] + [(f"k{n:03}", "a") for n in range(300)]
+    if parts == 2:
+        ids = [(first, second) for first, _ in ids[::3] for second in ("9", "10", "x")]
+    rows = "".join(f"{a},{b}\n" for a, b in random.Random(1).sample(ids, len(ids)))
+    mapping = f"{{table: t, id: [{', '.join('ab'[:parts])}], fields: {{a: {{}}, b: {{}}}}}}"
+    store.load(write("t.csv", "a,b\n" + rows), mapping=write("t.yaml", mapping))
+    monkeypatch.setattr("etl.store.kinds.PAGE", 50)
+    monkeypatch.setattr("etl.query.order.RUN", 100)
+    monkeypatch.setattr("etl.query.order._BLOCK", 17)
+    assert [(row["a"], row["b"]) for row in store.iter_query("t")] == ids
+    assert store.query_ids("t", offset=40, limit=25) == [":".join(id[:parts]) for id in ids[40:65]]
+
+
+@on_both
+def test_every_page_of_a_range_whose_ends_are_in_doubt(store, monkeypatch):
+    prices = {id: PRICES[id % len(PRICES)] for id in range(42)}
+    mapping = """
+        table: t
+        id: id
+        fields: {id: {type: int}, p: {type: decimal}}
+        indexes: {p: {field: p, type: range}}
+    """
+    rows = "".join(f"{id},{price}\n" for id, price in prices.items())
+    store.load(write("t.csv", "id,p\n" + rows), mapping=write("t.yaml", mapping))
+    monkeypatch.setattr("etl.query.walk._JUMP_FROM", 1)
+    within = [id for id, price in prices.items() if 1 <= Decimal(price) <= 3]
+    for sort in ("p", "-p"):
+        ordered = sorted(within, key=lambda id: Decimal(prices[id]), reverse=sort == "-p")
+        for offset in range(0, len(ordered) + 3, 2):
+            page = store.query_ids("t", {"p": "1..3"}, sort=sort, offset=offset, limit=3)
+            assert page == [str(id) for id in ordered[offset : offset + 3]]
