@@ -129,14 +129,14 @@ def load(
 @output_options
 @server_options
 def lengths(name: str, format: str, raw: bool, **server: Any) -> None:
-    """Count each day's entries, and how many of them are archived.
+    """Count each day's entries in Redis, and in the archive.
 
     \b
     Example:
       etl stream len search_log
     """
     days = _open(name, **server).lengths()
-    rows = [(day or "capped", entries + archived, archived) for day, entries, archived in days]
+    rows = [(day or "capped", entries, archived) for day, entries, archived in days]
     print_counts(("day", "entries", "archived"), rows, format, raw=raw)
 
 
@@ -202,6 +202,8 @@ def archive(
     if follow:
         stop = threading.Event()
         with winding_down_on_signal(stop.set):
+            if not quiet:
+                say(f"Copying {name} as it grows; Ctrl-C stops")
             lines = [f"{name}: copied {_entries(events.follow(target, keep=keep, stop=stop))}"]
     else:
         keep = DEFAULT_KEEP if keep is None else keep

@@ -38,7 +38,7 @@ class Kept:
     def error(self, cause: EtlError | None = None) -> ServerError:
         kept = f"kept {counted(self.count, 'entry', 'entries')} in Redis that Elasticsearch didn't confirm"
         return ServerError(
-            f"{cause.message}; stopped, and {kept}" if cause else kept,
+            f"{cause.message}; these entries and all later ones stay in Redis" if cause else kept,
             problems=self._problems,
             problem_count=self.count,
             hint=(cause and cause.hint) or "Mend the cause and run the command again, or XDEL those entries.",

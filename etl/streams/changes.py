@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from etl.errors import ServerError
-from etl.store.server import Request, Server
+from etl.store.server import Server
 from etl.streams.days import unless_missing
-from etl.streams.groups import Group, Place
+from etl.streams.groups import Group, Place, have_more
 from etl.streams.ids import Position, position_of
 from etl.streams.model import Change, Gap, as_dict
 
@@ -49,8 +49,9 @@ class Changes:
 
     def poll(self) -> Iterator[Change]:
         """The changes that are waiting, oldest first."""
-        for number in self._behind():
-            self._fill(number)
+        for number, more in enumerate(have_more(self._server, self._places)):
+            if more and not self._waiting[number]:
+                self._fill(number)
         heads = [self._head(number) for number, waiting in enumerate(self._waiting) if waiting]
         heapq.heapify(heads)
         self._report_gaps()
@@ -83,18 +84,6 @@ class Changes:
 
     def close(self) -> None:
         """It holds no connection of its own."""
-
-    def _behind(self) -> list[int]:
-        """The partitions to read, found in one round trip."""
-        probes = [
-            Request.of(place.key, [("XRANGE", place.key, f"({place.last}", "+", "COUNT", 1)])
-            for place in self._places
-        ]
-        return [
-            number
-            for number, (found,) in enumerate(self._server.fan_out(probes))
-            if (found or self._places[number].replaying) and not self._waiting[number]
-        ]
 
     def _fill(self, number: int) -> None:
         place = self._places[number]

@@ -14,7 +14,6 @@ from etl.streams.plan import DayPlan, Plan
 BATCH_ROWS = 5_000
 _BATCH_BYTES = 2_000_000
 _BATCHES_BUILT_AT_ONCE = 8
-_SORTED_AT_ONCE = 100_000
 _ENTRY_BYTES = 12
 _FIELD_BYTES = 3
 
@@ -27,19 +26,26 @@ class Batch(NamedTuple):
 
 def batches(engine: Engine, events: Events, plan: Plan, days: Days) -> Iterator[list[Batch]]:
     """In id order. Events in one millisecond keep the file's order, after those that it already has."""
+    by_number = {number_of(day.day): day for day in plan.days if day.entries}
+    if not by_number:
+        return
+    ordered = _in_order(engine, plan.new)
+    bases = _bases(engine, ordered, by_number)
     xadd = _xadd(events, days)
-    for run in _runs(plan.days):
-        ordered = engine.table("ordered", _with_sequences(plan.new, run))
-        rows = max(1, min(BATCH_ROWS, int(_BATCH_BYTES // average_size(engine, events, ordered, names=True))))
-        window = rows * _BATCHES_BUILT_AT_ONCE
-        for start in range(0, sum(day.entries for day in run.values()), window):
-            built = engine.rows(
-                f"SELECT ms // {DAY_MS} AS day, count(*), encode(string_agg({xadd}, '' ORDER BY rowid)) "
-                f"FROM {ordered} WHERE rowid >= {start} AND rowid < {start + window} "
-                f"GROUP BY day, rowid // {rows} ORDER BY day, rowid // {rows}"
-            )
-            yield [Batch(run[day], entries, commands) for day, entries, commands in built]
-        engine.run(f"DROP TABLE {ordered}")
+    rows = max(1, min(BATCH_ROWS, int(_BATCH_BYTES // average_size(engine, events, ordered, names=True))))
+    window = rows * _BATCHES_BUILT_AT_ONCE
+    for start in range(0, engine.count(ordered), window):
+        end = start + window
+        numbered = (
+            f"SELECT *, concat(ms, '-', coalesce(pos - base, 0)) AS id "
+            f"FROM (SELECT rowid AS pos, * FROM {ordered} WHERE rowid >= {start} AND rowid < {end}) "
+            f"LEFT JOIN (FROM {bases} WHERE last >= {start} AND first < {end}) USING (ms)"
+        )
+        built = engine.rows(
+            f"SELECT ms // {DAY_MS} AS day, count(*), encode(string_agg({xadd}, '' ORDER BY pos)) "
+            f"FROM ({numbered}) GROUP BY day, pos // {rows} ORDER BY day, pos // {rows}"
+        )
+        yield [Batch(by_number[day], entries, commands) for day, entries, commands in built]
 
 
 def average_size(engine: Engine, events: Events, rows: str, *, names: bool) -> float:
@@ -51,29 +57,24 @@ def average_size(engine: Engine, events: Events, rows: str, *, names: bool) -> f
     return _ENTRY_BYTES + float(sum(engine.rows(f"SELECT {sizes} FROM {rows}")[0]))
 
 
-def _runs(days: list[DayPlan]) -> Iterator[dict[int, DayPlan]]:
-    """A few days are sorted at a time, so that the server has work before all are."""
-    run: dict[int, DayPlan] = {}
-    rows = 0
-    for day in days:
-        if day.entries:
-            run[number_of(day.day)] = day
-            rows += day.entries
-        if rows >= _SORTED_AT_ONCE:
-            yield run
-            run, rows = {}, 0
-    if run:
-        yield run
+def _in_order(engine: Engine, table: str) -> str:
+    """A log is usually in order already, and to look costs far less than to sort."""
+    steps = f"(SELECT *, lag(ms) OVER () AS last_ms, lag(place) OVER () AS last_place FROM {table})"
+    if not engine.count(steps, "ms < last_ms OR (ms = last_ms AND place < last_place)"):
+        return table
+    return engine.table("ordered", f"FROM {table} ORDER BY ms, place")
 
 
-def _with_sequences(events: str, run: dict[int, DayPlan]) -> str:
-    rows = f"(FROM {events} WHERE ms >= {min(run) * DAY_MS} AND ms < {(max(run) + 1) * DAY_MS})"
-    sequence = "row_number() OVER (ORDER BY ms, place) - rank() OVER (ORDER BY ms)"
-    ends = [day.after for number, day in run.items() if day.after[0] // DAY_MS == number]
-    if ends:
-        rows += f" LEFT JOIN (VALUES {', '.join(map(str, ends))}) ends(ms, taken) USING (ms)"
-        sequence += " + coalesce(taken::HUGEINT + 1, 0)"
-    return f"SELECT *, concat(ms, '-', {sequence}) AS id FROM {rows} ORDER BY ms, place"
+def _bases(engine: Engine, ordered: str, days: dict[int, DayPlan]) -> str:
+    """For each millisecond whose sequence numbers aren't just 0, the row that would have number 0."""
+    ends = [day.after for number, day in days.items() if day.after[0] // DAY_MS == number] or [(-1, 0)]
+    return engine.table(
+        "bases",
+        "SELECT ms, first, last, first - coalesce(taken + 1, 0) AS base FROM "
+        f"(SELECT ms, min(rowid) AS first, max(rowid) AS last FROM {ordered} GROUP BY ms) "
+        f"LEFT JOIN (VALUES {', '.join(map(str, ends))}) ends(ms, taken) USING (ms) "
+        "WHERE first < last OR taken IS NOT NULL",
+    )
 
 
 def _xadd(events: Events, days: Days) -> str:

@@ -1,11 +1,10 @@
 """Entries counted by a field, or by when they happened."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from datetime import datetime
 
 from etl.errors import UsageError, quoted, suggestion
-from etl.progress import Advance
 from etl.streams.ids import position_of, time_of
 from etl.streams.model import FIELD_PREFIX, Entry
 
@@ -20,9 +19,8 @@ _PERIODS: dict[str, tuple[Iterable[Label], Callable[[datetime], Label]]] = {
 }
 
 
-def count_by(entries: Iterable[Entry], by: str, advance: Advance) -> dict[Label, int]:
+def count_by(entries: Iterable[Entry], by: str) -> dict[Label, int]:
     """Days, hours and weekdays come in their own order, in UTC; a field's values by count."""
-    entries = _reported(entries, advance)
     if by not in _PERIODS:
         return _count_by_field(entries, by.removeprefix(FIELD_PREFIX))
     labels, label_of = _PERIODS[by]
@@ -49,9 +47,3 @@ def _count_by_field(entries: Iterable[Entry], name: str) -> dict[Label, int]:
             else f"Count by day, hour, weekday or: {', '.join(sorted(others)[:20])}.",
         )
     return dict(sorted(counts.items(), key=lambda pair: (pair[0] is None, -pair[1], pair[0])))
-
-
-def _reported(entries: Iterable[Entry], advance: Advance) -> Iterator[Entry]:
-    for entry in entries:
-        advance(1)
-        yield entry

@@ -59,7 +59,7 @@ def read_events(
         columns = ", ".join(cells.columns.values())
         select = f"SELECT c.rowid AS place, {ms} AS ms, {columns} FROM {cells.table} c {join}"
         table = engine.table("events", select)
-        return table, not engine.value(f"SELECT count(*) FROM {table} WHERE {_UNUSABLE}")
+        return table, not engine.count(table, _UNUSABLE)
 
     with progress.stage("Reading times"):
         table, usable = timed(_plain_ms(column, time))

@@ -3,6 +3,7 @@
 One page is in memory at a time; whatever Elasticsearch isn't ready for waits in Redis.
 """
 
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +13,7 @@ from etl.progress import Advance
 from etl.store.stream_keys import CAPPED
 from etl.streams.bulk import Kept, send
 from etl.streams.days import Days, next_count, unless_missing
-from etl.streams.groups import Group
+from etl.streams.groups import Group, have_more
 from etl.streams.ids import DAY_MS, day_from_now
 from etl.streams.indices import Indices
 from etl.streams.model import Gap, Notify
@@ -71,21 +72,30 @@ class Follower:
 
     def _pass(self) -> bool:
         """Copy a page of each day. True if more is waiting."""
-        self._discover()
+        scanning = time.monotonic() >= self._next_scan
+        self._discover(scanning)
+        days = sorted(self._groups)
+        if not scanning:
+            days = list(
+                itertools.compress(days, have_more(self._days.server, [self._groups[d] for d in days]))
+            )
         behind = False
-        for day in sorted(self._groups):
+        for day in days:
             group = self._groups.pop(day)
             with unless_missing():
                 behind |= self._copy(day, group)
                 self._groups[day] = group
+                continue
+            # Its stream was archived or deleted. If it comes back, so must its index.
+            self._index.pop(day, None)
         if not behind and time.monotonic() >= self._next_tidy:
             self._tidy()
             self._next_tidy = time.monotonic() + _TIDY_SECONDS
         return behind
 
-    def _discover(self) -> None:
+    def _discover(self, scanning: bool) -> None:
         """The days around today are looked for each time; a scan finds others, using little of the server."""
-        if time.monotonic() >= self._next_scan:
+        if scanning:
             if not self._next_scan:
                 # A wrong password should show now, not when the first entry comes.
                 self._indices.by_day()

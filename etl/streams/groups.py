@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from etl.store.layout import CHANGES_KEPT
-from etl.store.server import Server
+from etl.store.server import Request, Server
 from etl.store.wire import Refusal
 from etl.streams.days import Page, info_of, unless_missing
 from etl.streams.ids import position_of
@@ -146,6 +146,13 @@ class Group(Place):
 
     def _reading(self, count: int, after: str) -> tuple[str | int, ...]:
         return ("XREADGROUP", "GROUP", self._name, _CONSUMER, "COUNT", count, "STREAMS", self.key, after)
+
+
+def have_more(server: Server, places: Sequence[Place]) -> list[bool]:
+    """Whether each place is worth reading, found in one round trip."""
+    probes = [Request.of(p.key, [("XRANGE", p.key, f"({p.last}", "+", "COUNT", 1)]) for p in places]
+    found = server.fan_out(probes)
+    return [bool(entries) or place.replaying for place, (entries,) in zip(places, found, strict=True)]
 
 
 def _entries(reply: Any) -> Page:

@@ -44,7 +44,7 @@ class Indices:
         if found := self.by_day().get(day):
             return self._keeping_documents(found)
         suffix = hashlib.sha256(self._keys.stem.encode()).hexdigest()[:8]
-        for prefix in (self._prefix, f"{self._prefix}.{suffix}"):
+        for prefix in (self._prefix, f"{self._prefix}_{suffix}"):
             name = prefix if day == CAPPED else f"{prefix}-{day}"
             if self._claim(name, self._keys.day(day)):
                 self._names[day] = name

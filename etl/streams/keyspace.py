@@ -1,6 +1,7 @@
 """Keyspace notifications. Each node of a cluster sends its own."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator
 
 from etl.errors import ServerError
@@ -13,6 +14,7 @@ from etl.streams.model import Gap, KeyEvent, Notify
 _SETTING = "notify-keyspace-events"
 _EVERY_TYPE = "A"
 _CLASSES = set("Ag$lshztdxemn")
+_LOOK_SECONDS = 5.0
 _PING = pack(("PING",))
 
 
@@ -22,6 +24,7 @@ class Keyspace:
         self._on_gap = on_gap
         self._notify = notify
         self._wires: list[Wire] = []
+        self._next_look = 0.0
         database = settings_of_url(server.primaries()[0].address).get("db", 0)
         head = f"__keyspace@{database}__:{glob_escaped(server.keys.namespace)}"
         # On a cluster, a table's keys start with their partition's tag.
@@ -30,6 +33,8 @@ class Keyspace:
 
     def poll(self) -> Iterator[KeyEvent]:
         """What has come so far: a PING's answer follows it."""
+        if self._server.keys.cluster and time.monotonic() > self._next_look:
+            self._look_for_new_primaries()
         for wire in self._wires:
             wire.send(_PING)
         for wire in self._wires:
@@ -55,6 +60,13 @@ class Keyspace:
         for wire in self._wires:
             wire.close()
         self._wires = []
+
+    def _look_for_new_primaries(self) -> None:
+        self._next_look = time.monotonic() + _LOOK_SECONDS
+        self._server.forget_slots()
+        if {node.address for node in self._server.primaries()} - {wire.address for wire in self._wires}:
+            self._subscribe()
+            self._on_gap(Gap("the cluster has a new primary"))
 
     def _subscribe(self) -> None:
         self.close()

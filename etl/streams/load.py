@@ -1,10 +1,13 @@
 """Loads a file of events: everything is checked, and then the new entries go in, in batches."""
 
+from __future__ import annotations
+
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from etl.engine import Engine
 from etl.errors import ServerError, counted
@@ -18,9 +21,11 @@ from etl.streams.commands import BATCH_ROWS, Batch, average_size, batches
 from etl.streams.days import Days, last_id_in, unless_missing
 from etl.streams.events import Events, TimeColumn, read_events
 from etl.streams.ids import START, Position, position_of
-from etl.streams.indices import Indices
 from etl.streams.model import Loaded
 from etl.streams.plan import Plan, make_plan
+
+if TYPE_CHECKING:
+    from etl.streams.indices import Indices
 
 _ALLOCATOR_SLACK = 1.25
 _QUEUED_FACTOR = 3

@@ -4,9 +4,11 @@ An event is there already if an entry has its millisecond and its fields; equal 
 for one. So neither the order of the rows nor an earlier, shorter or interrupted load makes a difference.
 """
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from etl.engine import Engine
 from etl.errors import PROBLEMS_SHOWN, DataError, Problem, UsageError, counted
@@ -14,9 +16,11 @@ from etl.progress import Advance, Progress
 from etl.streams.days import Days, Mark
 from etl.streams.events import Events
 from etl.streams.ids import DAY_MS, LARGEST, START, Position, before, day_of, id_of, number_of, timestamp_of
-from etl.streams.indices import Indices
 from etl.streams.model import as_dict
 from etl.streams.read import day_pages
+
+if TYPE_CHECKING:
+    from etl.streams.indices import Indices
 
 
 class DayPlan(NamedTuple):
@@ -30,7 +34,7 @@ class DayPlan(NamedTuple):
 
 class Plan(NamedTuple):
     new: str
-    """The events to add, with the columns of `Events.table`."""
+    """A table of the events to add, with the columns of `Events.table`."""
     days: list[DayPlan]
     receipts: dict[str, str]
     """To keep once they are in: what tells these rows again after their day has been archived."""
@@ -74,11 +78,12 @@ def make_plan(
     counts = {found.day: found.rows for found in in_file}
     if known:
         numbers = ", ".join(str(found.first // DAY_MS) for found in known)
-        new = engine.view("unarchived", f"FROM {new} WHERE ms // {DAY_MS} NOT IN ({numbers})")
+        new = engine.table("unarchived", f"FROM {new} WHERE ms // {DAY_MS} NOT IN ({numbers})")
     if overlapping:
         with progress.stage(f"Comparing with {days.name}", unit="entries") as advance:
-            stored = _stored(days, indices, events, overlapping, advance)
-            new = _lacking(engine, new, events, engine.table_of("stored", ["ms", *events.columns], stored))
+            pages = _stored(days, indices, events, overlapping, advance)
+            stored = engine.table_of("stored", ["ms", *events.columns], pages, binary_ok=True)
+            new = _lacking(engine, new, events, stored)
     if known or overlapping:
         left = engine.rows(f"SELECT min(ms), count(*) FROM {new} GROUP BY ms // {DAY_MS}")
         counts = dict.fromkeys(counts, 0) | {day_of(first): count for first, count in left}
@@ -124,16 +129,7 @@ def _stored(
                 elif (fields := as_dict(flat)).keys() <= known:
                     rows.append([id.partition("-")[0], *map(fields.get, names)])
             advance(len(page))
-            yield _only_text(rows)
-
-
-def _only_text(rows: list[list[str | None]]) -> list[list[str | None]]:
-    """Bytes that aren't UTF-8 can't have come from a file."""
-    return [row for row in rows if _is_text("".join(filter(None, row)))]
-
-
-def _is_text(text: str) -> bool:
-    return text.isascii() or text.encode(errors="replace").decode() == text
+            yield rows
 
 
 def _lacking(engine: Engine, table: str, events: Events, stored: str) -> str:

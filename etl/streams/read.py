@@ -1,18 +1,22 @@
 """One ordered answer over Redis and the archive."""
 
+from __future__ import annotations
+
 import heapq
 import itertools
 from collections.abc import Iterator
 from datetime import date
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from etl.errors import UsageError, counted
 from etl.store.stream_keys import CAPPED
 from etl.streams.days import Days, Page, next_count, no_such_stream
 from etl.streams.ids import Position, before, position_of
-from etl.streams.indices import Indices
 from etl.streams.model import Entry, as_dict
 from etl.streams.span import Span
+
+if TYPE_CHECKING:
+    from etl.streams.indices import Indices
 
 _MOST_DAYS_PROBED = 1_000
 _FIRST_PAGE = 4

@@ -46,12 +46,15 @@ def describe(status: int, error: Any) -> str:
 class Rest:
     """Follows no redirect, so credentials go only where the URL says. Safe to share between threads."""
 
-    def __init__(self, es: Elasticsearch, *, timeout: float, notify: Notify) -> None:
+    def __init__(
+        self, es: Elasticsearch, *, timeout: float, notify: Notify, stop: threading.Event | None
+    ) -> None:
         self.address, sign_in = _parse(es.url)
         self._headers = {"Content-Type": "application/json"} | _authorization(sign_in, es.api_key)
         self._timeout = timeout
         self._notify = notify
         self._closed = threading.Event()
+        self._stop = stop or self._closed
         self._reached = False
         self._pool = urllib3.PoolManager(
             maxsize=CONNECTIONS,
@@ -68,7 +71,7 @@ class Rest:
         self._pool.clear()
 
     def patience(self) -> Patience:
-        return Patience(self._notify, self._closed, self._timeout)
+        return Patience(self._notify, self._stop, self._timeout)
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         """A request that is safe to repeat. `body` is JSON data, or ready lines of it."""

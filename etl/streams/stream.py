@@ -121,8 +121,13 @@ class Stream:
         span = Span.parse(start, end)
 
         def entries() -> Iterator[Entry]:
-            with self._maybe_archive(es) as indices:
-                yield from itertools.islice(read(self._days, indices, span, reverse=reverse), limit)
+            with (
+                self._maybe_archive(es) as indices,
+                self._progress.stage("Reading", unit="entries") as advance,
+            ):
+                for entry in itertools.islice(read(self._days, indices, span, reverse=reverse), limit):
+                    advance(1)
+                    yield entry
 
         return entries()
 
@@ -132,8 +137,7 @@ class Stream:
         """How many entries there are for each value of a field, or each `day`, `hour` or `weekday`."""
         from etl.streams.counts import count_by
 
-        with self._progress.stage(f"Counting {self.name}", unit="entries") as advance:
-            return count_by(self.read(start=start, end=end, es=es), by, advance)
+        return count_by(self.read(start=start, end=end, es=es), by)
 
     def archive(self, es: str | Elasticsearch, *, keep: str | timedelta = DEFAULT_KEEP) -> list[Archived]:
         """Move to Elasticsearch every day that ended more than `keep` ago."""
@@ -157,13 +161,14 @@ class Stream:
         from etl.streams.follow import Follower
 
         seconds = None if keep is None else _seconds(keep)
-        with self._archive(es) as indices, self._progress.stage("Copying", unit="entries") as advance:
+        stop = stop or threading.Event()
+        with self._archive(es, stop) as indices, self._progress.stage("Copying", unit="entries") as advance:
 
             def tidy() -> None:
                 if seconds is not None:
                     archive(self._days, indices, seconds, Progress())
 
-            return Follower(self._days, indices, self._notify, advance, tidy).run(stop or threading.Event())
+            return Follower(self._days, indices, self._notify, advance, tidy).run(stop)
 
     def __repr__(self) -> str:
         return f"<etl stream {quoted(self.name)} on {self._server.address}>"
@@ -172,12 +177,12 @@ class Stream:
         return nullcontext() if es is None else self._archive(es)
 
     @contextmanager
-    def _archive(self, es: str | Elasticsearch) -> Iterator["Indices"]:
+    def _archive(self, es: str | Elasticsearch, stop: threading.Event | None = None) -> Iterator["Indices"]:
         from etl.streams.indices import Indices
         from etl.streams.rest import Rest
 
         es = Elasticsearch(es) if isinstance(es, str) else es
-        with Rest(es, timeout=self._server.timeout, notify=self._notify) as rest:
+        with Rest(es, timeout=self._server.timeout, notify=self._notify, stop=stop) as rest:
             yield Indices(rest, self._days.keys)
 
 

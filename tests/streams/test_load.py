@@ -196,3 +196,10 @@ def test_a_server_that_fills_up_is_left_with_no_hole(small_batches):
             server.client.config_set("maxmemory", 0)
             store.stream("log").load(file, time="at")
         assert server.client.xlen(KEY) == 100
+
+
+def test_ties_keep_their_order_across_batches(log, small_batches):
+    rows = [f"2020-03-0{2 - n % 2},{n}" for n in range(300)]
+    for size in (100, 300):
+        log.load(file_of(*rows[:size]), time="at")
+    assert [int(entry.fields["v"]) for entry in log.read()] == [*range(1, 300, 2), *range(0, 300, 2)]
