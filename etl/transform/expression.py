@@ -1,0 +1,232 @@
+"""An `expr` or a `where`: checked, made exact, and typed for each row's own numbers.
+
+A row's numbers keep their own scale, so its result is the same in a load, a merge and a single write.
+"""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import duckdb
+
+from etl.errors import UsageError, quoted, suggestion
+from etl.mapping.columns import literal
+from etl.mapping.model import FieldType
+from etl.transform import syntax
+from etl.transform.sql import text_sql
+from etl.transform.syntax import Node
+from etl.transform.typed import MOST_DIGITS, QUICK_DIGITS, cast_sql, scale_sql, whole_digits_sql
+
+QUOTIENT_SCALE = 16
+
+_INEXACT = f"has a quotient that doesn't end within {QUOTIENT_SCALE} places; wrap it in round(…, 2)"
+_TOO_LARGE = "has a number too large or too fine to compute exactly"
+_ROUNDERS = {"round", "round_even", "roundbankers", "floor", "ceil", "ceiling", "trunc"}
+_CHANGING = (
+    "now|today|ago|age|version|getenv|getvariable|txid_current|transaction_timestamp|local(time|timestamp)"
+    "|(get_)?current_.*|random|.*uuid(v.)?|nextval|currval|setval|setseed|sleep_ms|stats|write_log|error"
+    "|pg_.*|json_(de)?serialize_.*"
+)
+_WIDTHS = (9, QUICK_DIGITS, 28, MOST_DIGITS)
+
+Size = tuple[int, int]
+"""The digits that a number's type must hold, and how many of them follow the point."""
+
+
+class Attempt(NamedTuple):
+    """One way to compute some rows: the inputs as typed columns, and the result as text ('' for NULL)."""
+
+    inputs: str
+    result: str
+
+
+class Expression:
+    """`fields` holds the fields that it reads, each with its column."""
+
+    def __init__(self, text: str, key: str, types: dict[str, FieldType], *, condition: bool) -> None:
+        self._types = types
+        self._condition = condition
+        self._divides = False
+        self._attempts: dict[tuple[Size, ...], list[Attempt]] = {}
+        self.fields: dict[str, str] = {}
+        try:
+            tree = syntax.parse(text)
+            names = (node.get("type_name", "").lower() for node in syntax.descend(tree))
+            self._floats = bool({"double", "float", "real", "float4", "float8"} & set(names))
+            self._sql = syntax.unparse(self._exact(tree, frozenset(), rounded=False))
+            self._numbers = [name for name in self.fields if types[name] in ("int", "decimal")]
+            self._bound([(9, 2)] * len(self._numbers))
+        except (ValueError, RecursionError) as error:
+            reason = "is nested too deeply" if isinstance(error, RecursionError) else error
+            raise UsageError(
+                f"{key}: {quoted(text)} {reason}",
+                hint="Write DuckDB SQL over the row's fields, with 'text' and \"Field Name\" quoted so.",
+            ) from None
+
+    def sizes_sql(self) -> list[str]:
+        """For each number that it reads, SQL for the two parts of its `Size`."""
+        parts = []
+        for name in self._numbers:
+            column = self.fields[name]
+            scale = scale_sql(column) if self._types[name] == "decimal" else "0::BIGINT"
+            digits = f"{whole_digits_sql(column)} + {scale}"
+            widths = " ".join(f"WHEN {digits} <= {width} THEN {width}" for width in _WIDTHS)
+            parts += [f"CASE WHEN strlen({column}) <= 9 THEN 9 {widths} ELSE 99 END", scale]
+        return parts
+
+    def attempts(self, parts: Sequence[int]) -> list[Attempt]:
+        """How to compute rows for which `sizes_sql` gives `parts`. Each way takes the last's failures."""
+        sizes = tuple(zip(parts[::2], parts[1::2], strict=True))
+        if sizes not in self._attempts:
+            # DuckDB keeps a product of narrow types narrow: quick, but it can overflow.
+            wide = [(max(digits, QUICK_DIGITS + 1), scale) for digits, scale in sizes]
+            choices = [list(sizes), wide]
+            if all(self._types[name] == "int" for name in self._numbers):
+                choices.insert(0, [(max(digits, QUICK_DIGITS), 0) for digits, _ in sizes])
+            found = []
+            for choice in choices if all(digits <= MOST_DIGITS for digits, _ in sizes) else ():
+                try:
+                    found.append(self._bound(choice))
+                except ValueError:
+                    continue
+            self._attempts[sizes] = list(dict.fromkeys(found))
+        return self._attempts[sizes]
+
+    def evaluate(self, values: Sequence[str | None]) -> str | None:
+        """The result for one row's stored text of `fields`. Raises ValueError(reason)."""
+        row = dict(zip(self.fields, values, strict=True))
+        parts = []
+        for name in self._numbers:
+            whole, _, fraction = (row[name] or "").removeprefix("-").partition(".")
+            digits = len(whole) + len(fraction)
+            parts += [next((width for width in _WIDTHS if digits <= width), digits), len(fraction)]
+        cells = "".join(f", {text_sql(row[name])} AS {column}" for name, column in self.fields.items())
+        reason = _TOO_LARGE
+        for inputs, result in self.attempts(parts):
+            try:
+                return (
+                    syntax.ask(f"SELECT {result} FROM (SELECT {inputs} FROM (SELECT 0 AS pos{cells}))")
+                    or None
+                )
+            except duckdb.Error as error:
+                reason = _reason(str(error))
+        raise ValueError(reason)
+
+    def _exact(self, node: Any, local: frozenset[str], *, rounded: bool) -> Any:
+        """The tree with columns for field names, and with a division that stays out of floating point."""
+        if isinstance(node, list):
+            return [self._exact(branch, local, rounded=rounded) for branch in node]
+        if not isinstance(node, dict):
+            return node
+        kind, function = node.get("class"), node.get("function_name", "").lower()
+        if kind in ("SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERENCE"):
+            raise ValueError("reaches beyond its row; use lookup: to read another")
+        if re.fullmatch(_CHANGING, function) and not (function == "age" and len(node["arguments"]) == 2):
+            raise ValueError(f"uses {function}(), which doesn't depend on the row alone")
+        if kind == "COLUMN_REF":
+            name, *members = node["column_names"]
+            return node if name in local else {**node, "column_names": [self._column(name), *members]}
+        if kind == "LAMBDA":
+            local |= {name for part in syntax.descend(node["lhs"]) for name in part.get("column_names", ())}
+        rounds = function in _ROUNDERS or kind in ("COMPARISON", "BETWEEN", "CAST")
+        node = {key: self._exact(value, local, rounded=rounded or rounds) for key, value in node.items()}
+        if function != "/" or self._floats:
+            return node
+        self._divides |= not rounded
+        left, right = (syntax.unparse(argument["expression"]) for argument in node["arguments"])
+        return syntax.parse(_quotient(left, right, rounded=rounded))
+
+    def _column(self, name: str) -> str:
+        names = list(self._types)
+        matches = [name] if name in names else [known for known in names if known.lower() == name.lower()]
+        if (
+            not matches
+            and re.fullmatch(_CHANGING, name.lower())
+            and name.lower().startswith(("cur", "local"))
+        ):
+            raise ValueError(f"uses {name}, which doesn't depend on the row alone")
+        if not matches:
+            close = suggestion(name, names)
+            raise ValueError(
+                f"names {name}, which is no field" + (f" (did you mean {close}?)" if close else "")
+            )
+        return self.fields.setdefault(matches[0], f"f{names.index(matches[0])}")
+
+    def _bound(self, sizes: Sequence[Size]) -> Attempt:
+        size_of = dict(zip(self._numbers, sizes, strict=True))
+        inputs = "pos" + "".join(
+            f", {cast_sql(column, self._types[name], *size_of.get(name, ()))} AS {column}"
+            for name, column in self.fields.items()
+        )
+        nulls = "".join(f", NULL::VARCHAR AS {column}" for column in self.fields.values())
+        plan = syntax.plan(f"SELECT {self._sql} FROM (SELECT {inputs} FROM (SELECT 0 AS pos{nulls}))")
+        for node in syntax.descend(plan):
+            self._check(node)
+        type = _type_of(plan["expressions"][0])["id"]
+        if self._condition and type != "BOOLEAN":
+            raise ValueError("is not a condition that is true or false")
+        text = f"({self._sql})::VARCHAR"
+        if type.startswith("TIMESTAMP"):
+            text = f"replace(strftime(({self._sql})::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ'), '.000000Z', 'Z')"
+        elif type == "DECIMAL" and self._divides:
+            text = rf"regexp_replace({text}, '\.0*$|(\.[0-9]*[1-9])0+$', '\1')"
+        return Attempt(inputs, f"coalesce({text}, '')")
+
+    def _check(self, node: Node) -> None:
+        operator = node.get("type")
+        if str(operator).startswith("LOGICAL_") and operator not in (
+            "LOGICAL_PROJECTION",
+            "LOGICAL_DUMMY_SCAN",
+        ):
+            raise ValueError("works on many rows, where it must give one value for one row")
+        if "expression_class" not in node:
+            return
+        type = _type_of(node)
+        if type["id"] in ("DOUBLE", "FLOAT") and not self._floats:
+            raise ValueError("would go through floating point; if near is enough, cast an input to DOUBLE")
+        if operator != "OPERATOR_CAST" or type["id"] not in ("DECIMAL", "INTEGER", "BIGINT", "HUGEINT"):
+            return
+        [child] = node["children"]
+        if isinstance(text := child.get("value", {}).get("value"), str) and "." in text:
+            raise ValueError(f"has the number {literal(text)} in quotes, where it would be rounded")
+        # To give two wide numbers one type, DuckDB drops places from one of them.
+        target, source = type.get("type_info") or {}, _type_of(child).get("type_info") or {}
+        if target.get("width") == MOST_DIGITS and source.get("scale", 0) > target["scale"]:
+            raise ValueError(f"needs more than {MOST_DIGITS} digits; round() its parts")
+
+
+@functools.lru_cache(maxsize=256)
+def compiled(text: str, key: str, types: tuple[tuple[str, FieldType], ...], *, condition: bool) -> Expression:
+    """Raises UsageError, naming `key`, for what isn't an exact function of one row."""
+    return Expression(text, key, dict(types), condition=condition)
+
+
+def _type_of(node: Node) -> Node:
+    type: Node = node.get("return_type") or node.get("value", {}).get("type") or {"id": ""}
+    return type
+
+
+def _quotient(left: str, right: str, *, rounded: bool) -> str:
+    """Long division on the digits. Unless the result is going to be rounded or compared, it must be exact."""
+    left, right = f"(({left}) * 1)::VARCHAR", f"(({right}) * 1)::VARCHAR"
+    shift = f"({QUOTIENT_SCALE} + strlen(split_part({right}, '.', 2)) - strlen(split_part({left}, '.', 2)))"
+    top = f"(replace({left}, '.', '') || repeat('0', {shift}))::HUGEINT"
+    bottom = f"(replace({right}, '.', '') || repeat('0', -{shift}))::HUGEINT"
+    digits = f"{top} // {bottom}"
+    if not rounded:
+        # A cast that fails is the only error that TRY can catch; error() is volatile.
+        digits = f"CASE WHEN {top} % {bottom} <> 0 THEN ('inexact' || {right})::HUGEINT ELSE {digits} END"
+    unit = "0." + "1".rjust(QUOTIENT_SCALE, "0")
+    return f"(({digits})::DECIMAL(34, 0) * {unit})::DECIMAL(34, {QUOTIENT_SCALE})"
+
+
+def _reason(message: str) -> str:
+    first = message.splitlines()[0]
+    if "'inexact" in first:
+        return _INEXACT
+    if "by zero" in first:
+        return "divides by zero; nullif(divisor, 0) gives a null instead"
+    return (
+        _TOO_LARGE if "Overflow" in first else f"can't be computed: {first.partition('Error: ')[2] or first}"
+    )

@@ -1,0 +1,119 @@
+"""Telling of bad rows: as problems, and as a file that can be mended and merged."""
+
+import csv
+import heapq
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from etl.errors import PROBLEMS_SHOWN, DataError, Problem, counted
+from etl.extract.body import REASON_COLUMN
+from etl.extract.model import Cells
+from etl.mapping.columns import literal
+from etl.mapping.headers import header_key
+from etl.transform.job import Job
+from etl.transform.source import Place, Source
+from etl.transform.sql import chunks, united
+
+_FORMULA = re.compile(r"'*[-+=@]")
+_SIGNED_NUMBER = re.compile(r"[-+][0-9]+(?:[.,][0-9]+)?")
+_HELD_BACK = "this line would delete a row, and waits until every rejected row's id is known"
+
+
+class Rejects:
+    def __init__(self, job: Job, source: Source) -> None:
+        self._job = job
+        self._source = source
+        self.held_back: str | None = None
+        """A relation of the `pos` of good lines that would delete rows, and that weren't applied."""
+
+    def count(self) -> int:
+        return self._job.faults.count_rows() + self._source.malformed
+
+    def problems(self) -> list[Problem]:
+        """The first bad rows, each with its first fault."""
+        faults = f"SELECT DISTINCT ON (pos) * FROM {self._job.faults.relation} ORDER BY pos, step"
+        found = [problem for _, problem in self._described(f"({faults} LIMIT {PROBLEMS_SHOWN})")]
+        order = {cells.file: part for part, cells in enumerate(self._source.files)}
+        found += [row.problem for cells in self._source.files for row in cells.malformed[:PROBLEMS_SHOWN]]
+        return sorted(found, key=lambda p: (order.get(p.file or "", 0), p.line or 0))[:PROBLEMS_SHOWN]
+
+    def refusal(self, count: int, reason: str = "") -> DataError:
+        files, allowed = self._source.files, self._job.context.max_errors
+        name = files[0].file if len(files) == 1 else f"the files of {self._job.mapping.table}"
+        reason = reason or (f", more than the {allowed:,} allowed" if allowed else "")
+        return DataError(
+            f"{counted(count, 'bad row')} in {name}{reason}",
+            problems=self.problems(),
+            problem_count=count,
+            hint=f"Mend {'them' if count > 1 else 'it'}, or load the other rows with --max-errors {count}.",
+        )
+
+    def write(self, path: Path) -> None:
+        job, files = self._job, self._source.files
+        header: dict[object, str] = {}
+        for cells in files:
+            header |= {key: name for key, name in self._columns(cells).items() if key not in header}
+        faults = job.faults.relation
+        if self.held_back:
+            faults = united(faults, f"(SELECT pos, {literal(_HELD_BACK)} AS reason FROM {self.held_back})")
+        reasons: dict[int, list[Problem]] = {}
+        for pos, problem in self._described(faults):
+            reasons.setdefault(pos, []).append(problem)
+        with path.open("w", encoding="utf-8", newline="") as file:
+            writer = csv.writer(file, delimiter=files[0].delimiter or ",", lineterminator="\n")
+            writer.writerow([*map(_inert, header.values()), REASON_COLUMN])
+            for part, cells in enumerate(files):
+                malformed = ((row.cells, [row.problem]) for row in cells.malformed)
+                records = self._records(part, faults, list(header), reasons)
+                for record, problems in heapq.merge(
+                    records, malformed, key=lambda pair: pair[1][0].line or 0
+                ):
+                    place = f"line {problems[0].line}" + (f", {cells.file}" if len(files) > 1 else "")
+                    told = "; ".join(str(p._replace(file=None, line=None)) for p in problems)
+                    writer.writerow([*map(_inert, record), f"{place}: {told}"])
+
+    def _columns(self, cells: Cells) -> dict[object, str]:
+        """The file's header, under keys that are equal where another file means the same column."""
+        fields = {column: name for name, column in reversed(cells.columns.items())}
+        columns: dict[object, str] = {}
+        for number, name in enumerate(cells.header):
+            key: object = fields.get(f"c{number}") or (header_key(name),)
+            columns[(name, number) if key in columns else key] = name
+        return columns
+
+    def _records(
+        self, part: int, faults: str, header: list[object], reasons: dict[int, list[Problem]]
+    ) -> Iterator[tuple[Sequence[str], list[Problem]]]:
+        job, cells, start = self._job, self._source.files[part], self._source.starts[part]
+        columns = {key: f"c{number}" for number, key in enumerate(self._columns(cells))}
+        items = []
+        for key in header:
+            cell = columns.get(key, "NULL")
+            if cells.delimiter is None and job.formats.get(str(key)) == ",":
+                cell = rf"regexp_replace({cell}, '^(-?[0-9]+)\.([0-9]+)$', '\1,\2')"
+            items.append(f"coalesce({cell}, '')")
+        select = f"SELECT rowid + {start} AS pos, {', '.join(items)} FROM {cells.table}"
+        for chunk in chunks(job.engine, f"FROM ({select}) SEMI JOIN {faults} USING (pos) ORDER BY pos"):
+            for pos, *record in chunk:
+                yield record, reasons[pos]
+
+    def _described(self, faults: str) -> Iterator[tuple[int, Problem]]:
+        found = self._job.engine.rows(
+            f"SELECT pos, other, field, value, reason FROM {faults} ORDER BY pos, step"
+        )
+        places = self._source.places(pos for fault in found for pos in fault[:2] if pos is not None)
+        for pos, other, field, value, reason in found:
+            if other is not None:
+                reason = f"{reason} {_named(places[other], places[pos])}"
+            column = field and self._source.column_name(pos, field)
+            yield pos, Problem(reason, *places[pos], column, value)
+
+
+def _named(place: Place, beside: Place) -> str:
+    return f"line {place.line}" + ("" if place.file == beside.file else f" of {place.file}")
+
+
+def _inert(cell: str) -> str:
+    """A cell that no spreadsheet runs. Reading a rejects file takes the apostrophe off again."""
+    return "'" + cell if _FORMULA.match(cell) and not _SIGNED_NUMBER.fullmatch(cell) else cell

@@ -1,0 +1,84 @@
+"""Users' SQL expressions as DuckDB's own syntax trees and plans, in a session that can reach nothing."""
+
+import functools
+import json
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import duckdb
+
+from etl.mapping.columns import literal
+
+Node = dict[str, Any]
+
+_LOCK = threading.Lock()
+
+
+def ask(sql: str) -> Any:
+    """The one value that a query gives."""
+    with _LOCK:
+        return _session().execute(sql).fetchall()[0][0]
+
+
+def parse(text: str) -> Node:
+    """The tree of one expression. Raises ValueError for anything else."""
+    statement = _serialized("json_serialize_sql", f"SELECT {text}")["statements"]
+    items = statement[0]["node"].get("select_list", []) if len(statement) == 1 else []
+    if len(items) != 1 or items[0]["alias"] or _select(statement[0]["node"], []) != _select(_bare(), []):
+        raise ValueError("is not one SQL expression")
+    node: Node = items[0]
+    return node
+
+
+def unparse(node: Node) -> str:
+    statement = {"error": False, "statements": [{"node": _select(_bare(), [node])}]}
+    sql: str = ask(f"SELECT json_deserialize_sql({literal(json.dumps(statement))})")
+    return sql.removeprefix("SELECT ")
+
+
+def plan(select: str) -> Node:
+    """A query with its types and functions resolved. Raises ValueError if they can't be."""
+    node: Node = _serialized("json_serialize_plan", select)["plans"][0]
+    return node
+
+
+def descend(tree: Any) -> Iterator[Node]:
+    """Every node of a tree or a plan."""
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for branch in tree:
+            yield from descend(branch)
+
+
+def _serialized(function: str, sql: str) -> Node:
+    result: Node = json.loads(ask(f"SELECT {function}({literal(sql)})"))
+    if result["error"]:
+        raise ValueError(f"is not valid: {result['error_message'].splitlines()[0]}")
+    return result
+
+
+def _select(node: Node, items: list[Node]) -> Node:
+    return {**node, "select_list": items}
+
+
+@functools.cache
+def _bare() -> Node:
+    node: Node = _serialized("json_serialize_sql", "SELECT 1")["statements"][0]["node"]
+    return node
+
+
+@functools.cache
+def _session() -> duckdb.DuckDBPyConnection:
+    return duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "python_enable_replacements": False,
+            "enable_external_access": False,
+            "memory_limit": "200MB",
+            "threads": 1,
+        }
+    ).execute("SET TimeZone = 'UTC'")
