@@ -75,6 +75,8 @@ class Columns:
         hints = [f"Its columns are: {listed(self.names)}."]
         if close := next(((name, near) for name in missing[:5] if (near := suggestion(name, spare))), None):
             hints.append(f"If {close[1]} is {close[0]}, add it to that field's `from:` in the mapping.")
+        elif len(missing) < len(self.of_field) and origin == "stored":
+            hints.append("If it is gone for good, load with --remap and a mapping without it (see etl init).")
         elif len(missing) < len(self.of_field):
             hints.append(
                 "Add what is missing to the file, or make the field `optional: true` in the mapping."

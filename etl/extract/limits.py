@@ -7,6 +7,7 @@ EMPTY_COLUMNS = 32
 """More trailing empty columns than this are cut off before DuckDB sees them."""
 TITLE_ROWS = 100
 """How far down the header is looked for."""
+WORKBOOK_BYTES = 1_000_000_000
 SHEET_CELLS = 100_000_000
 
 ROW_TOO_LONG = f"the row is longer than the limit of {ROW_BYTES // 1_000_000} MB"

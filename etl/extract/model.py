@@ -50,6 +50,8 @@ class Cells:
     delimiter: str | None = None
     """None where the source isn't delimited text."""
     final_line_end: bool = True
+    sparse: bool = False
+    """The source has no header, so a column that is empty on every row is missing altogether."""
     path: Path | None = None
     """None where the input came through a pipe."""
 

@@ -19,7 +19,7 @@ from etl.extract.shape import (
     shape_with_header,
     shape_without_header,
 )
-from etl.extract.sources import SOURCES, Conversion, Source
+from etl.extract.sources import JSON_LINES, SOURCES, Conversion, Source
 from etl.extract.text import Text, checked_encoding
 from etl.mapping.headers import header_key
 from etl.mapping.model import CsvOptions, Mapping
@@ -79,6 +79,7 @@ class Reader:
             malformed=body.malformed,
             delimiter=None if self.source else shape.delimiter,
             final_line_end=body.final_line_end,
+            sparse=self.source is JSON_LINES,
             path=None if self.file.piped else self.file.path,
         )
 

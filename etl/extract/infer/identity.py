@@ -61,7 +61,9 @@ def _link(profile: Profile, named: Sequence[Column]) -> list[Column]:
 
 def _is_steady(column: Column) -> bool:
     """Whether it says which row this is, as opposed to measuring something that changes."""
-    measures = column.field.type in ("decimal", "bool") or meaning.is_amount(column.name)
+    measures = column.field.type in ("decimal", "bool") or (
+        meaning.is_amount(column.name) and not meaning.is_label(column.name)
+    )
     return not measures and 0 < column.longest <= _LONGEST_PART
 
 

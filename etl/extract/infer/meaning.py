@@ -40,7 +40,10 @@ def is_sequence(name: str) -> bool:
 
 def is_label(name: str) -> bool:
     """Whether its digits are a code, which tomorrow may start with a zero or hold a letter."""
-    return is_identifier(name) or any(re.fullmatch(_LABELS, word) for word in words(name))
+    parts = words(name)
+    if parts and re.fullmatch(_AMOUNTS, parts[-1]):
+        return False
+    return is_identifier(name) or any(re.fullmatch(_LABELS, word) for word in parts)
 
 
 def is_amount(name: str) -> bool:

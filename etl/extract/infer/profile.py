@@ -42,9 +42,10 @@ class Profile:
         detected = detect_types(engine, cells)
         self.columns = []
         for number, (name, column) in enumerate(zip(names, columns, strict=True)):
-            field = Field(optional=any(places[number] is None for places in found))
+            absent = any(places[number] is None for places in found)
+            field = Field(optional=absent or (cells.sparse and counts[number][0] < self.count))
             if column in detected:
-                field = _typed(field, name, *detected[column])
+                field = _typed(field, name, cells.delimiter, *detected[column])
             self.columns.append(Column(name, column, field, *counts[number]))
 
     @functools.cached_property
@@ -79,12 +80,15 @@ def _together(
     return dataclasses.replace(files[0], table=table, header=names, count=sum(cells.count for cells in files))
 
 
-def _typed(field: Field, name: str, type: FieldType, format: str | None) -> Field:
+def _typed(field: Field, name: str, delimiter: str | None, type: FieldType, format: str | None) -> Field:
     if type in ("date", "datetime"):
         return replace(field, type=type, format=format)
     if type == "bool":
         return replace(field, type=type)
-    if meaning.is_label(name) and not meaning.is_amount(name):
+    if meaning.is_label(name):
+        return field
+    # Where commas don't otherwise mark decimals, `2,3` is as likely a list of two numbers.
+    if format == "," and delimiter in (",", None) and not meaning.is_amount(name):
         return field
     mark: DecimalMark | None = "," if format == "," else "." if format == "." else None
     return replace(field, type="decimal" if meaning.is_amount(name) else type, decimal=mark)
