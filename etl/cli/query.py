@@ -65,6 +65,8 @@ def query(
     Each index of a table is a flag; `etl query TABLE --help` lists them. Different flags intersect, a
     repeated flag unites, and --not-NAME subtracts. TABLE may be left out when the flags fit one table.
 
+    A range, of numbers or dates, is 15..20 (with its ends), 15.., ..20, '<300', '>=300' or just 18.
+
     \b
     Examples:
       etl query --country France --title Owner

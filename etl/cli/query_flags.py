@@ -168,13 +168,7 @@ def _write_flags(ctx: click.Context, table: str, formatter: click.HelpFormatter)
 def _describe(mapping: Mapping, name: str, index: Index) -> tuple[str, str]:
     field = escaped(index.field)
     if KINDS[index.type].operator == "range":
-        dates = mapping.fields[index.field].type.startswith("date")
-        forms = (
-            "2024-01-01..2024-03-31, 2024-01-01.., '<2024-01-01'"
-            if dates
-            else "15..20, 15.., ..20, '<300', 18"
-        )
-        return f"--{name} RANGE", f"{field} within a range: {forms}."
+        return f"--{name} RANGE", f"{field} ({mapping.fields[index.field].type}) is within RANGE."
     verb = "lists" if index.split else "is"
     return f"--{name} VALUE", f"{field} {verb} VALUE{', in any case' * index.ignore_case}."
 

@@ -58,7 +58,7 @@ class Walker:
     def page(self, start: int, stop: int) -> tuple[dict[str, float], int] | None:
         """Like `around_page`. None if the walk is too long, or the page reaches the rows with a null."""
         walk = self._walk
-        skipped = self._jump(start) if jumps(walk, start) else 0
+        skipped = (self._hop(start) or self._jump(start)) if jumps(walk, start) else 0
         count = first_count(walk, skipped, len(self._next) or 1)
         waiting: list[tuple[float, str]] = []
         passed: dict[str, float] = {}
@@ -108,6 +108,20 @@ class Walker:
             else:
                 frontier = min(frontier, scores[-1])
         return entries, frontier
+
+    def _hop(self, start: int) -> int:
+        """Like `_jump`, in the round trip that reads the page, if its first tie begins just before it."""
+        first = start - _SPARE
+        count = first_count(self._walk, first, 1)
+        if self._walk.within or len(self._next) > 1 or first < 0 or count >= PAGE:
+            return 0
+        (reply,) = self._reader.ask([self._window(0, first, count)])
+        scores: list[str] = reply[1 : 2 * _SPARE + 2 : 2]
+        if not scores or (ties := scores.count(scores[0])) == len(scores):
+            return 0
+        self._next[0] = first + ties
+        self._reader.early[self._window(0, first + ties, count - ties)] = reply[2 * ties :]
+        return first + ties
 
     def _jump(self, start: int) -> int:
         """Move to the first entry with a score at or before the page's, and say how many rows that skips."""

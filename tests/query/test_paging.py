@@ -2,6 +2,7 @@
 
 import random
 from decimal import Decimal
+from itertools import product
 
 import pytest
 
@@ -38,9 +39,9 @@ def test_every_page_of_a_range_whose_ends_are_in_doubt(store, monkeypatch):
     rows = "".join(f"{id},{price}\n" for id, price in prices.items())
     store.load(write("t.csv", "id,p\n" + rows), mapping=write("t.yaml", mapping))
     monkeypatch.setattr("etl.query.walk._JUMP_FROM", 1)
-    within = [id for id, price in prices.items() if 1 <= Decimal(price) <= 3]
-    for sort in ("p", "-p"):
+    for sort, (low, high) in product(("p", "-p"), ((1, 3), (0, 9))):
+        within = [id for id, price in prices.items() if low <= Decimal(price) <= high]
         ordered = sorted(within, key=lambda id: Decimal(prices[id]), reverse=sort == "-p")
         for offset in range(0, len(ordered) + 3, 2):
-            page = store.query_ids("t", {"p": "1..3"}, sort=sort, offset=offset, limit=3)
+            page = store.query_ids("t", {"p": "1..3"} if low else {}, sort=sort, offset=offset, limit=3)
             assert page == [str(id) for id in ordered[offset : offset + 3]]
