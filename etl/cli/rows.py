@@ -1,0 +1,98 @@
+"""`etl get`, `etl put` and `etl delete`."""
+
+import click
+
+from etl.cli.options import open_store, server_options
+from etl.cli.output import output_options, print_rows
+from etl.cli.terminal import say
+from etl.errors import UsageError, counted, quoted
+from etl.rows.arguments import missing_rows
+
+force_option = click.option(
+    "--force", is_flag=True, help="Write to a table that mirrors a file; the next load undoes it."
+)
+
+
+@click.command(short_help="Print rows by id.")
+@click.argument("table")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@output_options
+@server_options
+def get(
+    table: str, ids: tuple[str, ...], format: str, raw: bool, url: str | None, namespace: str | None
+) -> None:
+    """Print the rows of TABLE with these ids, in that order. A missing row is exit 3.
+
+    \b
+    Examples:
+      etl get customers ALFKI
+      etl get order_details 10248:11 10248:42 --format json
+    """
+    rows = open_store(url, namespace).get_many(table, ids)
+    if found := [row for row in rows if row]:
+        print_rows(list(found[0]), [[tuple(row.values()) for row in found]], format, raw=raw)
+    if missing := [id for id, row in zip(ids, rows, strict=True) if not row]:
+        raise missing_rows(table, missing, f"List its ids with: etl query {table} --ids")
+
+
+@click.command(short_help="Add or change one row.")
+@click.argument("table")
+@click.argument("values", metavar="FIELD=VALUE...", nargs=-1, required=True)
+@click.option("--incr", multiple=True, metavar="FIELD=N", help="Add N to a number; N may be negative.")
+@force_option
+@server_options
+def put(
+    table: str,
+    values: tuple[str, ...],
+    incr: tuple[str, ...],
+    force: bool,
+    url: str | None,
+    namespace: str | None,
+) -> None:
+    """Add or change the row of TABLE whose id is among the values, with its index entries.
+
+    Fields that aren't named stay as they are, and FIELD= clears one.
+
+    \b
+    Examples:
+      etl put customers ID=ALFKI City=Hamburg Fax= --force
+      etl put products ID=64 --incr UnitsInStock=-1 --force
+    """
+    pairs, amounts = _pairs(values), _pairs(incr)
+    store = open_store(url, namespace)
+    done = store.put(table, pairs, incr=amounts, force=force)
+    say(f"{table}: row {done.id} {done.outcome} on {store.address}", err=False)
+
+
+@click.command(short_help="Delete rows by id.")
+@click.argument("table")
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@force_option
+@server_options
+def delete(table: str, ids: tuple[str, ...], force: bool, url: str | None, namespace: str | None) -> None:
+    """Delete the rows of TABLE with these ids, and their index entries.
+
+    If one is missing, the exit is 3 and none is deleted.
+
+    \b
+    Example:
+      etl delete products 64 65 --force
+    """
+    store = open_store(url, namespace)
+    deleted = store.delete(table, *ids, force=force)
+    say(f"{table}: {counted(deleted, 'row')} deleted on {store.address}", err=False)
+
+
+def _pairs(words: tuple[str, ...]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals or not name:
+            raise UsageError(
+                f"{quoted(word)} is not FIELD=VALUE",
+                hint='Name every field, the id too, and quote spaces: ID=ALFKI City="New York".',
+            )
+        if name in pairs:
+            raise UsageError(f"the field {name} is given twice", hint="Keep one.")
+        pairs[name] = value
+    return pairs

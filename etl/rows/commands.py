@@ -1,0 +1,90 @@
+"""Turns a transaction's pending rows into each partition's commands."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from etl.errors import GuardError, quoted
+from etl.rows.entries import check_keys, entry_commands, key_changes
+from etl.rows.pending import Change, Pending, PendingTable, foreign_key
+from etl.rows.transaction import Batch, Transaction
+from etl.store.catalog import Table
+from etl.store.layout import CHANGES_KEPT
+from etl.store.wire import Command
+
+
+def commit(pending: Pending) -> None:
+    """Write whatever differs from the stored rows."""
+    batch: Batch = {}
+    tables: dict[int, list[Table]] = {}
+    users: dict[str, str] = {}
+    for rows in pending.values():
+        if changes := list(rows.changes()):
+            for partition, commands in _table_commands(pending.transaction, rows, changes, users).items():
+                batch.setdefault(partition, []).extend(commands)
+                tables.setdefault(partition, []).append(rows.table)
+    if batch:
+        pending.transaction.commit(batch, tables)
+
+
+def _table_commands(
+    transaction: Transaction, rows: PendingTable, changes: list[Change], users: dict[str, str]
+) -> Batch:
+    table = rows.table
+    entries = key_changes(rows, changes)
+    check_keys(transaction, rows, entries)
+    batch: Batch = {}
+    for change in changes:
+        partition = table.keys.partition_of(change.id)
+        key = table.keys.key(table.rows, partition, change.id)
+        _claim(users, key, f"a row of {table.table}")
+        batch.setdefault(partition, []).extend(_row_commands(table, partition, key, change))
+    for entry in entries:
+        _claim(users, entry.key, f"the index {entry.index.name} of {table.table}")
+        batch[entry.partition].extend(entry_commands(transaction, rows, entry))
+    if table.mapping.changes:
+        _check_streams(transaction, table, list(batch), users)
+    for partition, commands in batch.items():
+        commands.append(("HINCRBY", table.state_key(partition), "version", 1))
+        if table.record.expires_at is not None:
+            keys = dict.fromkeys(command[1] for command in commands)
+            commands.extend([("PEXPIREAT", key, table.record.expires_at) for key in keys])
+    return batch
+
+
+def _row_commands(table: Table, partition: int, key: str, change: Change) -> Iterator[Command]:
+    """Only mapped fields are touched, so a hash that has another program's fields keeps them."""
+    id, old, new = change
+    before, after = old or {}, new or {}
+    differing = {
+        name: after.get(name) for name in table.mapping.fields if before.get(name) != after.get(name)
+    }
+    if pairs := [word for name, text in differing.items() if text is not None for word in (name, text)]:
+        yield ("HSET", key, *pairs)
+    if cleared := [name for name, text in differing.items() if text is None]:
+        yield ("HDEL", key, *cleared)
+    if not (old and new):
+        yield ("SADD" if new else "SREM", table.ids_key(partition), id)
+    if table.mapping.changes:
+        op = "delete" if new is None else "add" if old is None else "change"
+        event = ("op", op, "id", id, "fields", msgspec.json.encode(differing if new else {}))
+        yield ("XADD", table.keys.changes(table.table, partition), "MAXLEN", "~", CHANGES_KEPT, "*", *event)
+
+
+def _check_streams(
+    transaction: Transaction, table: Table, partitions: list[int], users: dict[str, str]
+) -> None:
+    keys = {partition: table.keys.changes(table.table, partition) for partition in partitions}
+    types = transaction.read(table, {partition: [("TYPE", key)] for partition, key in keys.items()})
+    for partition, key in keys.items():
+        _claim(users, key, f"the changes of {table.table}")
+        if types[partition][0] not in ("none", "stream"):
+            raise foreign_key(table, key)
+
+
+def _claim(users: dict[str, str], key: str, user: str) -> None:
+    if users.setdefault(key, user) != user:
+        raise GuardError(
+            f"the key {quoted(key)} would be both {users[key]} and {user}",
+            hint="Nothing was written. Give them key patterns that can't meet.",
+        )

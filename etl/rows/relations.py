@@ -1,0 +1,149 @@
+"""Keeps lookups and references right in both directions."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from etl.errors import DataError, counted, quoted
+from etl.mapping.columns import row_id
+from etl.mapping.model import Field
+from etl.mapping.stored import identity_text
+from etl.query.model import Condition, Query
+from etl.query.search import Search
+from etl.query.snapshot import Snapshot, at_one_instant
+from etl.rows.pending import Change, Pending, PendingTable, Texts, check_size
+from etl.rows.transaction import Unreadable
+from etl.store.catalog import Table
+from etl.transform.single import derive_row
+
+# Copies of copies end after a step for each lookup, unless they feed each other.
+_MOST_STEPS = 1_000
+_MOST_VALUES_ASKED = 2_000
+
+
+def derive(pending: Pending, rows: PendingTable, ids: Sequence[str]) -> list[str]:
+    """Fill in and check the wanted rows. Returns the ids of those that `where` drops."""
+    table, dropped = rows.table, []
+    present = {id: row for id in ids if (row := rows.row(id))}
+    if len(present) > 1:
+        _read_targets(pending, table, list(present.values()))
+    for id, row in present.items():
+        try:
+            derived = derive_row(table.mapping, row, pending.other_row, given=table.record.from_file)
+        except DataError as error:
+            error.message = f"row {quoted(id)} of {table.table}: {error.message}"
+            raise
+        rows.wanted[id] = derived
+        if derived is None:
+            dropped.append(id)
+    return dropped
+
+
+def follow_changes(pending: Pending, rows: PendingTable) -> None:
+    """Refresh the rows that copy from the changed ones, and refuse to break a reference."""
+    dependents = pending.transaction.directory.dependents
+    if not dependents(rows.table.table):
+        return
+    steps = deque([(rows.table, list(rows.changes()))])
+    for _ in range(_MOST_STEPS):
+        if not steps:
+            return
+        source, changes = steps.popleft()
+        for table in dependents(source.table):
+            if refreshed := _refresh(pending, source, changes, pending[table.table]):
+                steps.append((table, refreshed))
+    raise DataError(f"the lookups into {rows.table.table} feed each other without end")
+
+
+def _refresh(pending: Pending, source: Table, changes: list[Change], rows: PendingTable) -> list[Change]:
+    table, fields = rows.table, rows.table.mapping.fields
+    deleted = {change.id for change in changes if change.new is None}
+    stale: dict[str, set[str]] = {}
+    for name, field in fields.items():
+        if field.references == source.table and (holders := _holders(pending, rows, name, source, deleted)):
+            raise DataError(
+                f"{counted(len(holders), 'row')} of {table.table} would lose what {name} refers to "
+                f"in {source.table}, such as row {quoted(min(holders))}",
+                hint="Nothing was written. Change or delete those rows first.",
+            )
+        if field.by and name not in table.record.from_file:
+            stale.setdefault(field.by, set()).update(_stale_copies(source, changes, field, fields[field.by]))
+    ids = sorted({id for by, changed in stale.items() for id in _holders(pending, rows, by, source, changed)})
+    before = [rows.row(id) for id in ids]
+    derive(pending, rows, ids)
+    return [Change(id, old, rows.row(id)) for id, old in zip(ids, before, strict=True) if old != rows.row(id)]
+
+
+def _stale_copies(source: Table, changes: list[Change], lookup: Field, by: Field) -> Iterator[str]:
+    """The ids of the source's rows whose copies in this lookup may now be wrong."""
+    table, copied = lookup.lookup_target or ("", "")
+    if table != source.table:
+        return
+    for id, old, new in changes:
+        if old and new:
+            if old.get(copied) != new.get(copied):
+                yield id
+        # Under `references`, no row names one that has only now been added, or that may be deleted.
+        elif by.references != table:
+            yield id
+
+
+def _holders(pending: Pending, rows: PendingTable, field: str, source: Table, ids: set[str]) -> list[str]:
+    """The rows whose field names one of the source's ids, as the transaction would now leave them."""
+    if not ids:
+        return []
+    transaction, table = pending.transaction, rows.table
+    transaction.require_turn()
+    try:
+        transaction.read(table, {partition: [] for partition in table.keys.partitions})
+    except Unreadable:
+        # It has expired or is unfinished, and its next load works out every lookup afresh.
+        return []
+
+    def names_one(text: str | None) -> bool:
+        return text is not None and _target(table, field, pending[source.table], text) in ids
+
+    def search(snapshot: Snapshot) -> list[str]:
+        found: list[str] = []
+        query = Query(_conditions(table, field, source, ids), (field, *table.mapping.id), ordered=False)
+        for texts, *parts in Search(snapshot, table, query).texts():
+            found += [
+                row_id(
+                    table.mapping,
+                    {name: part[at] for name, part in zip(table.mapping.id, parts, strict=True)},
+                )
+                for at, text in enumerate(texts)
+                if names_one(text)
+            ]
+            check_size(len(found))
+        return found
+
+    candidates = [*at_one_instant(transaction.catalog, [table.table], search), *rows.wanted]
+    rows.read(candidates)
+    return [id for id in dict.fromkeys(candidates) if (row := rows.row(id)) and names_one(row[field])]
+
+
+def _conditions(table: Table, field: str, source: Table, ids: set[str]) -> tuple[Condition, ...]:
+    """Without an index on the field, the whole column is read."""
+    types = [source.mapping.fields[name].type for name in source.mapping.id]
+    if types == [table.mapping.fields[field].type] and len(ids) <= _MOST_VALUES_ASKED:
+        for name, index in table.indexes.items():
+            if index.field == field and index.spec.split is None:
+                return (Condition(name, tuple(ids)),)
+    return ()
+
+
+def _read_targets(pending: Pending, table: Table, rows: list[Texts]) -> None:
+    """Fetch in bulk what `derive_row` would ask for one row at a time."""
+    for name, field in table.mapping.fields.items():
+        looked_up = field.lookup_target if name not in table.record.from_file else None
+        for target, by in ((field.references, name), (looked_up and looked_up[0], field.by)):
+            if target and by:
+                with suppress(LookupError, Unreadable):
+                    other = pending[target]
+                    other.read(_target(table, by, other, text) for row in rows if (text := row[by]))
+
+
+def _target(table: Table, field: str, source: PendingTable, text: str) -> str:
+    """The id in the source that a field's text names."""
+    return source.id_for(identity_text(text, table.mapping.fields[field].type))

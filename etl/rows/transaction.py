@@ -1,0 +1,218 @@
+"""One attempt at a write: reads that are known to hold, and then a MULTI for each partition.
+
+A `Watched` attempt writes to one partition and watches the keys that it reads, so writers of different rows
+never meet. Anything wider takes a turn (see turn.py), whose fence stops the watched attempts.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+from etl.errors import BusyError, ServerError
+from etl.rows.directory import Directory
+from etl.store.catalog import Catalog, Table
+from etl.store.node import Node
+from etl.store.wire import Command, Disconnected, Refusal, Wire, pack_all, raise_refusal
+from etl.store.writer_keys import fence_key
+
+Batch = dict[int, list[Command]]
+"""Commands, by partition."""
+Replies = dict[int, list[Any]]
+
+# The server's time for a WATCH grows with the number of keys that the client already watches.
+_MOST_WATCHED = 300
+
+
+class Conflict(Exception):
+    """Another writer came first. Nothing was written."""
+
+
+class Outdated(Exception):
+    """The catalog is not what the directory says. Nothing was written."""
+
+
+class NeedsTurn(Exception):
+    """The write reaches too far to be watched."""
+
+
+class Unreadable(Exception):
+    """The table has expired, or a command that was stopped left it unfinished."""
+
+    def __init__(self, table: str) -> None:
+        self.table = table
+
+
+class Transaction:
+    """Every read of a table's partition first checks that no load holds it, and that its record stands."""
+
+    def __init__(self, catalog: Catalog, directory: Directory, table: str) -> None:
+        self.catalog = catalog
+        self.directory = directory
+        self.table = directory.tables[table]
+        self.keys = catalog.server.keys
+        self.checked = False
+        """The directory was found to be current, and the user may run transactions."""
+        self.sent = False
+        """A MULTI has left whose outcome is not known to be nothing, so the write must not be repeated."""
+        self._group = directory.groups[table]
+        self._token: str | None = None
+        self._entered: dict[tuple[str, int], tuple[str | None, list[str]]] = {}
+
+    def read(self, table: Table, batch: Batch, *, watch: Sequence[str] = ()) -> Replies:
+        """One round trip. `watch` names the keys that must not change; a wrong type comes as a `Refusal`."""
+        name = table.table
+        entering = [partition for partition in batch if (name, partition) not in self._entered]
+        if not entering:
+            return self._exchange(batch)
+        # Where MULTI is denied, the commands behind it would run one by one.
+        opening: list[Command] = [] if self.checked else [("MULTI",), ("EXEC",), *self.directory.commands]
+        whole: Batch = {0: [*opening, ("EXISTS", self.keys.heartbeat(name))]}
+        guards = {partition: self._guard(table, partition) for partition in entering}
+        for partition, commands in batch.items():
+            whole[partition] = [*whole.get(partition, ()), *guards.get(partition, ()), *commands]
+        replies = self._exchange(whole)
+        head = _take(replies[0], len(opening) + 1)
+        if head.pop():
+            raise _busy(name)
+        if opening and not self.directory.is_current(head[2:]):
+            raise Outdated
+        self.checked = True
+        for partition, guard in guards.items():
+            self._enter(table, partition, *_take(replies[partition], len(guard))[-3:])
+        return replies
+
+    def require_turn(self) -> None:
+        """Go on only if no other writer of rows can change these tables until the commit."""
+
+    def commit(self, batch: Batch, tables: dict[int, list[Table]]) -> None:
+        """Apply each partition's commands, which write to those tables, in one MULTI."""
+        raise NotImplementedError
+
+    def _exchange(self, batch: Batch) -> Replies:
+        raise NotImplementedError
+
+    def _guard(self, table: Table, partition: int) -> list[Command]:
+        return [
+            ("GET", fence_key(self.keys, self._group, partition)),
+            ("GET", self.keys.owner(table.table, partition)),
+            ("HMGET", table.state_key(partition), "layout", "version"),
+        ]
+
+    def _enter(self, table: Table, partition: int, fence: str, owner: str | None, state: list[str]) -> None:
+        # On a cluster, a load may have begun after its heartbeat was asked for.
+        if owner and self._exchange({0: [("EXISTS", self.keys.heartbeat(table.table))]})[0][0]:
+            raise _busy(table.table)
+        if state[0] != table.record.layout:
+            raise Outdated if state[0] else Unreadable(table.table)
+        if fence != self._token:
+            raise Conflict
+        self._entered[table.table, partition] = (owner, state)
+
+    def _execute(self, wire: Wire, partition: int, commands: list[Command], tables: list[Table]) -> None:
+        # Deleting a dead load's owner key keeps it from writing if it was only paused.
+        dead = [self.keys.owner(t.table, partition) for t in tables if self._entered[t.table, partition][0]]
+        payload = [("MULTI",), *(("DEL", key) for key in dead), *commands, ("EXEC",)]
+        earlier, self.sent = self.sent, True
+        try:
+            *queued, results = wire.run(payload, check=False)
+        except Disconnected as error:
+            error.hint = "The write may or may not have been made: read the row before you repeat it."
+            raise
+        if not isinstance(results, list):
+            self.sent = earlier
+            raise_refusal([*queued, results])
+            raise Conflict
+        try:
+            raise_refusal(results)
+        except Refusal as refusal:
+            raise ServerError(
+                f"the write was made only in part. {refusal.message}",
+                hint="Another program changed one of the table's keys; load its file again.",
+            ) from None
+
+
+class Watched(Transaction):
+    """Its home is the partition of its first read. Rows of other tables may be read anywhere, unwatched:
+    a change to them that matters here takes a turn, and so moves the fence at home."""
+
+    def __init__(self, catalog: Catalog, directory: Directory, table: str) -> None:
+        super().__init__(catalog, directory, table)
+        self._server = catalog.server
+        self._loans = ExitStack()
+        self._wires: dict[Node, Wire] = {}
+        self._home: int | None = None
+        self._watched = 0
+
+    def __enter__(self) -> Self:
+        with ExitStack() as loans:
+            # Borrowing all at once, in one order, keeps threads from deadlocking on the pools.
+            for node in sorted(self._server.primaries(), key=id):
+                self._wires[node] = loans.enter_context(node.borrow())
+            self._loans = loans.pop_all()
+        return self
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        with self._loans:
+            if isinstance(error, ServerError) or not isinstance(error, Exception | None):
+                for wire in self._wires.values():
+                    wire.close()
+            elif self._watched and self._home is not None:
+                self._wire(self._home).call("UNWATCH")
+
+    def read(self, table: Table, batch: Batch, *, watch: Sequence[str] = ()) -> Replies:
+        if self._home is None:
+            self._home, *others = batch
+            if others:
+                raise NeedsTurn
+        if not watch or batch.keys() != {self._home}:
+            return super().read(table, batch)
+        if self._watched + len(watch) > _MOST_WATCHED:
+            raise NeedsTurn
+        self._watched += len(watch)
+        replies = super().read(table, {self._home: [("WATCH", *watch), *batch[self._home]]})
+        del replies[self._home][0]
+        return replies
+
+    def require_turn(self) -> None:
+        raise NeedsTurn
+
+    def commit(self, batch: Batch, tables: dict[int, list[Table]]) -> None:
+        ((partition, commands),) = batch.items()
+        self._watched = 0
+        self._execute(self._wire(partition), partition, commands, tables[partition])
+
+    def _guard(self, table: Table, partition: int) -> list[Command]:
+        reads = super()._guard(table, partition)
+        if partition != self._home:
+            return reads
+        self._watched += 2
+        return [("WATCH", reads[0][1], reads[1][1]), *reads]
+
+    def _exchange(self, batch: Batch) -> Replies:
+        wires = [(self._wire(partition), partition, commands) for partition, commands in batch.items()]
+        for wire, _, commands in wires:
+            wire.send(pack_all(commands))
+        return {partition: checked(wire.read(len(c), check=False)) for wire, partition, c in wires}
+
+    def _wire(self, partition: int) -> Wire:
+        node = self._server.node_of(self.table.state_key(partition))
+        if node not in self._wires:
+            raise Refusal("TRYAGAIN the cluster has a new primary")
+        return self._wires[node]
+
+
+def checked(replies: list[Any]) -> list[Any]:
+    """Raise any refusal but that of a key's type, which the caller explains."""
+    if Refusal in set(map(type, replies)):
+        raise_refusal([r for r in replies if isinstance(r, Refusal) and r.code != "WRONGTYPE"])
+    return replies
+
+
+def _take(replies: list[Any], count: int) -> list[Any]:
+    taken, replies[:count] = replies[:count], []
+    raise_refusal(taken)
+    return taken
+
+
+def _busy(table: str) -> BusyError:
+    return BusyError(f"a load holds table {table}", hint="Try again when it has finished.")

@@ -1,0 +1,110 @@
+"""The one path by which rows change outside a load: merge, derive, follow the relations, commit."""
+
+import decimal
+from collections.abc import Mapping as Lookup
+from collections.abc import Sequence
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from etl.errors import DataError, GuardError, UsageError, quoted
+from etl.mapping.stored import identity_text
+from etl.mapping.values import default_value
+from etl.rows.arguments import missing_rows, stored_text
+from etl.rows.commands import commit
+from etl.rows.pending import Change, Pending, PendingTable, Texts, check_size
+from etl.rows.relations import derive, follow_changes
+from etl.rows.transaction import Transaction
+from etl.store.catalog import Table
+
+Action = Literal["put", "insert", "offer", "update", "delete"]
+"""`put` adds or changes. `insert` needs the id to be free, `offer` does nothing unless it is, and the others
+need the row."""
+
+_EXACT = decimal.Context(prec=decimal.MAX_PREC)
+_NOTHING_WRITTEN = "Nothing was written."
+
+
+class Edit(NamedTuple):
+    """What is to become of one row. Values are stored text; a field that isn't named stays as it is."""
+
+    id: str
+    action: Action
+    values: Lookup[str, str | None] = {}
+    increments: Lookup[str, Decimal] = {}
+
+
+def check_writable(table: Table, *, force: bool) -> None:
+    if table.mapping.mode == "mirror" and not force:
+        raise GuardError(
+            f"table {table.table} mirrors a file, so the next load would undo this write",
+            hint="Change the file instead, or pass --force. A mapping with `mode: merge` needs no flag.",
+        )
+
+
+def is_computed(table: Table, name: str) -> bool:
+    """A lookup is an ordinary field where the table's file had that column."""
+    field = table.mapping.fields[name]
+    return bool(field.expr or (field.lookup and name not in table.record.from_file))
+
+
+def write_rows(transaction: Transaction, edits: Sequence[Edit]) -> list[Change]:
+    """Apply the edits in order to the transaction's table, and commit. Gives each edited row, once."""
+    check_size(len(edits))
+    pending = Pending(transaction)
+    rows = pending[transaction.table.table]
+    rows.read(edit.id for edit in edits)
+    if absent := [e.id for e in edits if e.action in ("update", "delete") and rows.stored[e.id] is None]:
+        raise missing_rows(rows.table.table, absent, _NOTHING_WRITTEN)
+    applied = []
+    for edit in edits:
+        if edit.action != "offer" or rows.row(edit.id) is None:
+            rows.wanted[edit.id] = None if edit.action == "delete" else _merged(rows, edit)
+            applied.append(edit)
+    edited = list(rows.wanted)
+    if dropped := derive(pending, rows, edited):
+        raise DataError(
+            f"row {quoted(dropped[0])} fails the table's `where: {rows.table.mapping.where}`",
+            hint="Nothing was written. To remove a row, delete it.",
+        )
+    follow_changes(pending, rows)
+    for edit in applied:
+        _check_computed(rows, edit)
+    commit(pending)
+    return [Change(id, rows.stored[id], rows.wanted[id]) for id in edited]
+
+
+def _merged(rows: PendingTable, edit: Edit) -> Texts:
+    mapping, old = rows.table.mapping, rows.row(edit.id)
+    if old and edit.action == "insert":
+        raise DataError(f"table {mapping.table} already has a row {quoted(edit.id)}", hint=_NOTHING_WRITTEN)
+    row = (old or dict.fromkeys(mapping.fields)) | dict(edit.values)
+    if old and len(mapping.id) > 1:
+        for name in mapping.id:
+            field = mapping.fields[name]
+            before, after = old[name] or "", row[name] or default_value(field, mapping) or ""
+            if identity_text(before, field.type) != identity_text(after, field.type):
+                raise DataError(
+                    f"another row has the id {quoted(edit.id)}, with {quoted(before)} as its {name}",
+                    hint=_NOTHING_WRITTEN,
+                )
+    for name, amount in edit.increments.items():
+        start = row[name] or default_value(mapping.fields[name], mapping) or "0"
+        total = _EXACT.add(rows.decoded(edit.id, name, start), amount)
+        row[name] = stored_text(rows.table, name, format(total, "f"))
+    return row
+
+
+def _check_computed(rows: PendingTable, edit: Edit) -> None:
+    """A computed field may be given as null, as it was or as it will be, so that a row can be put back."""
+    old, new = rows.stored[edit.id] or {}, rows.wanted[edit.id] or {}
+    for name in (*edit.values, *edit.increments):
+        field = rows.table.mapping.fields[name]
+        if not is_computed(rows.table, name) or edit.values.get(name, "") is None:
+            continue
+        known = {identity_text(row.get(name) or "", field.type) for row in (old, new)}
+        if name in edit.increments or identity_text(edit.values[name] or "", field.type) not in known:
+            source = f"expr: {field.expr}" if field.expr else f"lookup: {field.lookup}"
+            raise UsageError(
+                f"the field {name} is computed ({source}), so it can't be set",
+                hint=f"Set {field.by or 'the fields that it is computed from'} instead.",
+            )
