@@ -1,0 +1,107 @@
+"""Plain selects that an index query answers exactly, and that so need no DuckDB."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from sqlglot import exp
+
+from etl.query.model import Query
+from etl.sql.conditions import Test, filter_of
+from etl.sql.constants import Constant, constant
+from etl.sql.narrow import narrow
+from etl.sql.sources import field_called, is_plain
+from etl.sql.statement import Statement, has_only, parameters_of
+from etl.store.catalog import Table
+
+
+class Direct(NamedTuple):
+    """A select worked out for one layout of its table, all but its parameters."""
+
+    columns: list[str]
+    fields: tuple[str, ...] | None
+    """The field of each column; None for `count(*)`."""
+    tests: tuple[Test, ...]
+    sort: str | None
+    descending: bool
+    limit: Constant | None
+    offset: Constant | None
+    parameters: set[str]
+
+    def query(self, table: Table, params: Mapping[str, Any]) -> Query | None:
+        """None where the indexes can't give just the answer for these values."""
+        found, exact = narrow(table, self.tests, params)
+        page = [part(params) for part in (self.limit, self.offset) if part]
+        if not exact or params.keys() != self.parameters or not all(type(n) is int and n >= 0 for n in page):
+            return None
+        limit, offset = page[0] if self.limit else None, page[-1] if self.offset else 0
+        return Query(found.conditions, self.fields, self.sort, self.descending, limit, offset, found.ids)
+
+
+def lone_table(statement: Statement) -> str | None:
+    """The table's name, if the statement has the shape of a plain select."""
+    tree = statement.tree
+    if type(tree) is not exp.Select or not has_only(
+        tree, "expressions", "from_", "where", "order", "limit", "offset"
+    ):
+        return None
+    source = tree.args.get("from_")
+    return source.this.name if source and is_plain(source.this) and len(statement.tables()) == 1 else None
+
+
+def direct_select(statement: Statement, table: Table) -> Direct | None:
+    """For a statement that has a `lone_table`."""
+    select = statement.tree
+    assert isinstance(select, exp.Select)
+    alias = select.args["from_"].this.alias_or_name.lower()
+
+    def field_of(node: exp.Expr) -> str | None:
+        ours = (
+            type(node) is exp.Column and has_only(node, "this", "table") and node.table.lower() in ("", alias)
+        )
+        return field_called(table, node.name) if ours else None
+
+    where, order, limit, offset = map(select.args.get, ("where", "order", "limit", "offset"))
+    found = filter_of(where.this, field_of) if where else None
+    if (found and (not found.exact or len(found.alternatives) > 1)) or any(
+        part and not has_only(part, "expression") for part in (limit, offset)
+    ):
+        return None
+    shown: list[tuple[str, str | None]] = []
+    for item in select.expressions:
+        if isinstance(item, exp.Star) and has_only(item):
+            shown += [(name, name) for name in table.mapping.fields]
+        elif field := field_of(item.unalias()):
+            shown.append((item.alias or field, field))
+        elif item.unalias().sql("duckdb") == "COUNT(*)" and len(select.expressions) == 1:
+            shown.append((item.alias or "count_star()", None))
+        else:
+            return None
+    if not shown or ((counts := shown[0][1] is None) and (order or limit or offset)):
+        return None
+    sort, descending = None, False
+    if order:
+        # In ORDER BY, an alias hides a column.
+        aliases = {name.lower() for name, field in shown if name.lower() != (field or "").lower()}
+        if any(
+            not has_only(term, "this", "desc") or term.this.name.lower() in aliases
+            for term in order.expressions
+        ):
+            return None
+        (sort, descending), *others = [
+            (field_of(t.this), bool(t.args.get("desc"))) for t in order.expressions
+        ]
+        # A query breaks ties by id, which for numbers is SQL's order too.
+        ties = [(name, False) for name in table.mapping.id]
+        numbered = all(table.mapping.fields[name].type == "int" for name in table.mapping.id)
+        if not sort or (others and not (numbered and others == ties)):
+            return None
+    return Direct(
+        [name for name, _ in shown],
+        None if counts else tuple(field or "" for _, field in shown),
+        found.alternatives[0] if found else (),
+        sort,
+        descending,
+        constant(limit.expression) if limit else None,
+        constant(offset.expression) if offset else None,
+        parameters_of(select),
+    )

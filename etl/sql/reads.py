@@ -1,0 +1,174 @@
+"""Answers a SELECT: straight from an index query where that is exact, and else through DuckDB."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from itertools import chain
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from sqlglot import exp
+
+from etl.errors import UsageError
+from etl.progress import Progress
+from etl.query.explain import explain
+from etl.query.fetch import Column, as_rows, decode
+from etl.query.search import Search
+from etl.query.snapshot import Snapshot, at_one_instant
+from etl.query.spool import Spool
+from etl.sql.answer import Answer, distinct, fetched
+from etl.sql.direct import Direct, direct_select, lone_table
+from etl.sql.reading import Reading
+from etl.sql.sources import Source, fields_needed, sources_of, table_names
+from etl.sql.statement import Params, Statement, named, parse
+from etl.store.catalog import Catalog, Table
+
+if TYPE_CHECKING:
+    from etl.sql.session import Session
+
+T = TypeVar("T")
+Values = Mapping[str, Any]
+
+_MOST_PLANS = 512
+
+
+class Selects:
+    """Safe to share between threads."""
+
+    def __init__(self, catalog: Catalog, progress: Progress) -> None:
+        self._catalog = catalog
+        self._progress = progress
+        self._plans: dict[str, tuple[str, str, Direct | None]] = {}
+        """For a statement's text: its table, the layout that it was worked out for, and the outcome."""
+
+    @staticmethod
+    def parse(text: str, params: Params) -> tuple[Statement, Values]:
+        return parse(text), named(params)
+
+    def rows(self, statement: Statement, params: Values) -> list[dict[str, Any]]:
+        def read(direct: Direct, search: Search) -> list[dict[str, Any]]:
+            chunks = search.values() if direct.fields else [[[search.count()]]]
+            columns = distinct(direct.columns)
+            return [*chain.from_iterable([as_rows(columns, chunk) for chunk in chunks])]
+
+        if (rows := self._directly(statement, params, read)) is not None:
+            return rows
+        with self.session(statement, params) as session:
+            return [*fetched(session, statement.text, params).rows()]
+
+    @contextmanager
+    def answer(self, statement: Statement, params: Values) -> Iterator[Answer]:
+        """Every row has left Redis before the first is shown. They wait on disk if they are many."""
+        if answer := self._directly(statement, params, _spooled):
+            yield answer
+            return
+        with self.session(statement, params) as session:
+            yield fetched(session, statement.text, params)
+
+    def explain(self, statement: Statement, params: Values) -> str:
+        def plan(direct: Direct, search: Search) -> str:
+            return f"{explain(search, 'rows' if direct.fields else 'count')}\n\nRedis gives the whole answer."
+
+        if text := self._directly(statement, params, plan):
+            return text
+        with self.checked(statement, params) as session:
+            # With no rows to work on, this only finds the statement's mistakes.
+            for table in map(self._catalog.cached, self.names(statement)):
+                session.add(table, list(table.mapping.fields), [])
+            session.execute(statement.text, params)
+        return self.explain_reads(statement, params)
+
+    def explain_reads(self, statement: Statement, params: Values) -> str:
+        def plans(snapshot: Snapshot) -> list[str]:
+            reading, needed = self._reading(snapshot, statement, params)
+            return [text for table, fields in needed for text in reading.explain(table, fields)]
+
+        parts = at_one_instant(self._catalog, self.names(statement), plans)
+        return "\n\n".join([*parts, "DuckDB runs the statement on those rows."])
+
+    @contextmanager
+    def session(self, statement: Statement, params: Values) -> Iterator["Session"]:
+        """A session that holds the rows which the statement needs."""
+        with self.checked(statement, params) as session:
+            self.fill(session, statement, params)
+            yield session
+
+    @contextmanager
+    def checked(self, statement: Statement, params: Values) -> Iterator["Session"]:
+        from etl.sql.session import Session
+
+        with Session(statement) as session:
+            session.check(params)
+            yield session
+
+    def fill(self, session: "Session", statement: Statement, params: Values) -> None:
+        def read(snapshot: Snapshot) -> None:
+            reading, needed = self._reading(snapshot, statement, params)
+            for table, fields in needed:
+                session.add(table, fields, reading.chunks(table, fields, self._progress))
+
+        if isinstance(statement.tree, exp.Show) and statement.tree.name.upper().endswith("TABLES"):
+            for table in self._catalog.all().values():
+                session.add(table, list(table.mapping.fields), [])
+        elif names := self.names(statement):
+            at_one_instant(self._catalog, names, read)
+
+    def names(self, statement: Statement) -> list[str]:
+        loaded = self._catalog.server.following_cluster(self._catalog.names)
+        return list(table_names(statement, loaded).values())
+
+    def _reading(
+        self, snapshot: Snapshot, statement: Statement, params: Values
+    ) -> tuple[Reading, list[tuple[Table, list[str]]]]:
+        tables = {name.lower(): table for name, table in snapshot.tables.items()}
+        # Where nothing regroups the rows, they come in id order as a query's do.
+        ordered = not (statement.tree and statement.tree.find(exp.Group, exp.AggFunc))
+        needed = [(table, fields_needed(statement, table)) for table in tables.values()]
+        sources = sources_of(statement, tables)
+        if statement.quotes_a_fraction(params):
+            # A decimal column has the places of the rows read, and the rounding must not depend on those.
+            for table, fields in needed:
+                if any(table.mapping.fields[field].type == "decimal" for field in fields):
+                    sources.append(Source(table, table.table))
+        return Reading(snapshot, sources, params, ordered=ordered), needed
+
+    def _directly(
+        self, statement: Statement, params: Values, answer: Callable[[Direct, Search], T]
+    ) -> T | None:
+        """None where DuckDB is needed."""
+        if known := self._plans.get(statement.text):
+            name = known[0]
+        elif lone_table(statement):
+            (name,) = self.names(statement)
+        else:
+            return None
+
+        def work(snapshot: Snapshot) -> T | None:
+            table = snapshot.tables[name]
+            direct = self._plan(statement, table)
+            if direct is None or (query := direct.query(table, params)) is None:
+                return None
+            return answer(direct, Search(snapshot, table, query, self._progress))
+
+        try:
+            return at_one_instant(self._catalog, [name], work)
+        except UsageError:
+            # The table may have been dropped, and one whose name differs in case loaded.
+            self._plans.pop(statement.text, None)
+            raise
+
+    def _plan(self, statement: Statement, table: Table) -> Direct | None:
+        known = self._plans.get(statement.text)
+        if known is None or known[1] != table.record.layout:
+            if len(self._plans) >= _MOST_PLANS:
+                self._plans.clear()
+            known = table.table, table.record.layout, direct_select(statement, table)
+            self._plans[statement.text] = known
+        return known[2]
+
+
+def _spooled(direct: Direct, search: Search) -> Answer:
+    def typed(texts: list[Column]) -> list[Column]:
+        return [decode(search.table, *pair) for pair in zip(search.fields, texts, strict=True)]
+
+    if not direct.fields:
+        return Answer(direct.columns, iter([[[search.count()]]]))
+    return Answer(direct.columns, map(typed, Spool(texts for texts in search.texts() if typed(texts))))
