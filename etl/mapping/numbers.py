@@ -27,7 +27,6 @@ class Spelling(NamedTuple):
     before: str
     after: str
     sign: str
-    currency: str
 
 
 def separators(mark: str) -> str:
@@ -79,9 +78,8 @@ def _not_a_number(whole: bool) -> str:
 @functools.lru_cache(maxsize=256)
 def _spelling(before: str, after: str) -> Spelling | None:
     frame = f"{before}#{after}"
-    currency = re.search(_CURRENCY, frame)
     sign = _SIGNS.get(re.sub(f"[{SPACES}]", "", re.sub(_CURRENCY, "", frame, count=1)))
-    return None if sign is None else Spelling(before, after, sign, currency[0] if currency else "")
+    return None if sign is None else Spelling(before, after, sign)
 
 
 @functools.cache

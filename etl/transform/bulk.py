@@ -44,7 +44,7 @@ _DIRECTIVES = {
     "S": "[0-5][0-9]",
     "f": "[0-9]{1,6}",
     "p": "(?i:am|pm)",
-    "z": "[-+](?:0[0-9]|1[0-4]):?[0-5][0-9]",
+    "z": "[-+](?:0[0-9]|1[0-4])(?::?[0-5][0-9])?",
     **{
         letter: "(?i:" + "|".join(name[:length] for name in names.split()) + ")"
         for letters, names in (("bB", MONTH_NAMES), ("aA", WEEKDAY_NAMES))
@@ -126,11 +126,10 @@ def _layout(text: str, field: Field, format: str | None) -> str | None:
     """The strptime format of `text`, if DuckDB and Python read all text in that format alike."""
     match = match_moment(text)
     if field.format:
-        if not read_declared(text, field.format):
+        # The two strptimes differ on which offsets they take.
+        if "%z" in field.format or not read_declared(text, field.format):
             return None
         layout = field.format
-        if layout.endswith("%z") and text.endswith("Z"):
-            return None
     elif not match or len(match["Y"]) != 4 or (match.groupdict().get("first") and not order_of(format)):
         return None
     else:

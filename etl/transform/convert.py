@@ -63,11 +63,16 @@ def read_cells(job: Job, source: Source, rows: str, settlement: Settlement) -> s
         known = settlement.formats.get(name)
         if name in has_proof and name not in has_odd and known is None:
             settlement.declare(name, known := ".")
-        if name in has_point and (known != "." or (name in has_odd and name in undeclared)):
+        # A remembered point is open to question where this column, or another, has other spellings.
+        questioned = name in undeclared and (name in has_odd or (has_odd and name not in has_proof))
+        if name in has_point and (known != "." or questioned):
             pending[name] = _distinct(job, rows, name, f"({odd[name]} OR {pointed(name)})")
         elif name in has_odd:
             pending[name] = _distinct(job, rows, name, odd[name])
     settlement.settle(job.engine, {name: pending[name].texts for name in undeclared if name in pending})
+    for name, field in fields.items():
+        if name in has_odd and field.type in ("int", "decimal"):
+            _note_currencies(job, name, pending[name].texts)
     read = read_value if source.typed == "true" else read_cell
     return _rewritten(job, rows, pending, fields, settlement.formats, read, job.faults)
 
@@ -80,6 +85,12 @@ def read_values(job: Job, rows: str, fields: dict[str, Field], faults: Faults | 
         name: _distinct(job, rows, name, odd[name]) for name, any in zip(odd, found, strict=True) if any
     }
     return _rewritten(job, rows, pending, fields, job.formats, read_value, faults)
+
+
+def _note_currencies(job: Job, name: str, texts: str) -> None:
+    signs = job.engine.value(rf"SELECT list(DISTINCT regexp_extract(text, '\p{{Sc}}')) FROM {texts}")
+    if len(signs := sorted(filter(None, signs))) > 1:
+        job.note(f"{name} mixes {' and '.join(signs)}, and only the numbers are stored")
 
 
 def _odd(job: Job, name: str, field: Field) -> str:

@@ -64,13 +64,17 @@ class Rejects:
             writer = csv.writer(file, delimiter=files[0].delimiter or ",", lineterminator="\n")
             writer.writerow([*map(_inert, header.values()), REASON_COLUMN])
             for part, cells in enumerate(files):
-                malformed = ((row.cells, [row.problem]) for row in cells.malformed)
+                malformed = ((list(map(str.strip, row.cells)), [row.problem]) for row in cells.malformed)
+                own = self._columns(cells)
+                lacking = [name for key, name in header.items() if key not in own]
                 records = self._records(part, faults, list(header), reasons)
                 for record, problems in heapq.merge(
                     records, malformed, key=lambda pair: pair[1][0].line or 0
                 ):
                     place = f"line {problems[0].line}" + (f", {cells.file}" if len(files) > 1 else "")
                     told = "; ".join(str(p._replace(file=None, line=None)) for p in problems)
+                    if lacking:
+                        told += f"; its file had no {', '.join(lacking)}, so mind the empty cells"
                     writer.writerow([*map(_inert, record), f"{place}: {told}"])
 
     def _columns(self, cells: Cells) -> dict[object, str]:

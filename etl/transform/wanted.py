@@ -169,7 +169,7 @@ class _Merge(_Mirror):
             return None
         stored = without(self.earlier.rows, self._applied(lines) if bad else self.named, "id")
         if self.job.context.whole and not self.doubt:
-            return kept_by_where(self.job, stored, id_fields(self.job))
+            return kept_by_where(self.job, self.earlier.use(stored), id_fields(self.job))
         return stored
 
     def result(self, rows: str, lines: str) -> tuple[str, int, str | None]:
