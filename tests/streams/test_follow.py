@@ -1,36 +1,13 @@
 import subprocess
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
 import etl
 from tests.support import ETL, on_both
-from tests.support.events import day, fill
+from tests.support.events import day, fill, following, wait_for_copies
 from tests.support.servers import RedisServer, wait_until
 
 pytestmark = pytest.mark.services
-
-
-@contextmanager
-def following(stream, url, **options):
-    stop = threading.Event()
-    with ThreadPoolExecutor() as pool:
-        done = pool.submit(stream.follow, url, stop=stop, **options)
-        try:
-            yield done
-        finally:
-            stop.set()
-            done.result(60)
-
-
-def wait_for_copies(es, count):
-    def copied():
-        es.ask("POST", "_refresh")
-        return es.ask("GET", "log*/_count")["count"] == count
-
-    wait_until(lambda: es.ask("GET", "_cluster/health")["initializing_shards"] == 0 and copied(), 60)
 
 
 @on_both

@@ -1,13 +1,12 @@
 """The least ACLs in docs/streams.md are enough."""
 
 import re
-import threading
 
 import pytest
 
 import etl
 from tests.support import ROOT, write
-from tests.support.events import day, fill
+from tests.support.events import day, fill, following, wait_for_copies
 from tests.support.servers import RedisServer
 
 
@@ -61,8 +60,9 @@ def test_watch(allowed, guarded):
 @pytest.mark.services
 def test_archive_and_follow(allowed, guarded, es):
     fill(guarded.client, day(-30), 3)
-    stop = threading.Event()
-    threading.Timer(3, stop.set).start()
-    assert allowed("archive --follow").stream("log").follow(es.url, stop=stop) == 3
-    assert allowed("archive").stream("log").archive(es.url)[0].entries == 3
+    with following(allowed("archive --follow").stream("log"), es.url):
+        wait_for_copies(es, 3)
+        fill(guarded.client, day(-30), 1, start=3)
+        wait_for_copies(es, 4)
+    assert allowed("archive").stream("log").archive(es.url)[0].entries == 4
     assert guarded.client.keys("log*") == []

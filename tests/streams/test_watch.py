@@ -94,9 +94,29 @@ def test_a_trimmed_change_that_was_never_acknowledged_is_a_gap(store, client):
     next(store.watch("pets", group="g", from_start=True))
     rename(store, "b")
     client.xtrim("pets-changes", maxlen=1, approximate=False)
-    with pytest.raises(Gap, match="missed 1 event"):
+    with pytest.raises(Gap, match="missed 1 event" if counts_entries(client) else "may have"):
         next(store.watch("pets", group="g"))
     assert names(store.watch("pets", group="g", wait=False)) == ["b"]
+
+
+def test_a_group_carries_on_after_its_table_is_dropped_and_loaded_again(store):
+    rename(store, "a")
+    gaps = []
+    watcher = store.watch("pets", group="g", from_start=True, on_gap=gaps.append)
+    assert names([next(watcher)]) == ["a"]
+    store.drop("pets")
+    rename(store, "b")
+    assert names([next(watcher)]) == ["b"]
+    assert ["deleted" in gap.message for gap in gaps] == [True]
+
+
+@on_both
+def test_sees_single_row_writes(store):
+    rename(store, "a")
+    watcher = store.watch("pets", wait=False)
+    store.put("pets", {"ID": "1", "Name": "b"}, force=True)
+    store.delete("pets", "1", force=True)
+    assert [(change.op, change.fields) for change in watcher] == [("change", {"Name": "b"}), ("delete", {})]
 
 
 def test_the_command_reports_a_gap_and_goes_on(cli, store, client):

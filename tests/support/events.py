@@ -1,6 +1,11 @@
-"""Streams as another program would write them."""
+"""Streams as another program would write them, and a follower in the background."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
+
+from tests.support.servers import wait_until
 
 
 def day(offset=0):
@@ -19,3 +24,23 @@ def fill(client, date, count, *, name="log", start=0):
         pipeline.xadd(f"{name}:{date}", fields, id=id)
     pipeline.execute()
     return entries
+
+
+@contextmanager
+def following(stream, url, **options):
+    stop = threading.Event()
+    with ThreadPoolExecutor() as pool:
+        done = pool.submit(stream.follow, url, stop=stop, **options)
+        try:
+            yield done
+        finally:
+            stop.set()
+            done.result(60)
+
+
+def wait_for_copies(es, count):
+    def copied():
+        es.ask("POST", "_refresh")
+        return es.ask("GET", "log*/_count")["count"] == count
+
+    wait_until(lambda: es.ask("GET", "_cluster/health")["initializing_shards"] == 0 and copied(), 60)
