@@ -11,6 +11,11 @@ MOST_DIGITS = 308
 SPACES = " \u00a0\u202f\u2009"
 STORED_INT = f"0|-?[1-9][0-9]{{0,{MOST_DIGITS - 1}}}"
 
+FULL_WIDTH = {
+    ord(wide): narrow
+    for wide, narrow in zip("０１２３４５６７８９．，－＋／：", "0123456789.,-+/:", strict=True)
+}
+
 _CODES = "USD|EUR|GBP|JPY|CHF|CAD|AUD|NZD|CNY|HKD|SGD|INR|KRW|SEK|NOK|DKK|PLN|CZK|HUF|BRL|MXN|ZAR|TRY|RUB"
 _CURRENCY = rf"[A-Z]{{0,2}}\$|[£¤¥\u20a0-\u20bf฿￥円元]|{_CODES}|kr\.?|zł|Kč|Ft|Fr\.|Rs\.?"
 _PARTS = (
@@ -48,7 +53,7 @@ def read_number(text: str, mark: str, *, whole: bool) -> str:
     """The stored text of a number whose decimal mark is `mark`."""
     if len(text) > 4 * MOST_DIGITS:
         raise ValueError(f"is longer than a number may be ({MOST_DIGITS} digits)")
-    parts = re.fullmatch(_PARTS, text)
+    parts = re.fullmatch(_PARTS, text if text.isascii() else text.translate(FULL_WIDTH))
     spelling = parts and _spelling(parts[1], parts[4])
     if not parts or not spelling:
         raise ValueError("is a percentage, not a number" if text.endswith("%") else _not_a_number(whole))

@@ -5,6 +5,8 @@ import re
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from typing import NamedTuple
 
+from etl.mapping.numbers import FULL_WIDTH
+
 DAY_FIRST, MONTH_FIRST = ORDERS = ("%d/%m/%Y", "%m/%d/%Y")
 """The two ways to read 03/04/2024, each as the `format:` that declares it."""
 
@@ -50,7 +52,7 @@ class Moment(NamedTuple):
 
 def match_moment(text: str) -> re.Match[str] | None:
     if len(text) <= _LONGEST:
-        text = " ".join(text.split())
+        text = " ".join(text.translate(FULL_WIDTH).split())
         for date in _DATES:
             if match := _compiled(date).fullmatch(text):
                 return match
@@ -78,6 +80,10 @@ def read_declared(text: str, format: str) -> Moment | None:
 def read_moment(text: str, order: str) -> Moment:
     match = match_moment(text)
     if not match:
+        if re.fullmatch(r"[0-9]{5}(?:[.,][0-9]+)?", text):
+            raise ValueError(
+                "is not a date, but may be a spreadsheet's day number; format the cells as dates"
+            )
         raise ValueError("is not a date")
     parts = match.groupdict()
     if ordered := "first" in parts:

@@ -18,7 +18,8 @@ from etl.transform.sql import chunks, filtered, keep, replaced
 FEW = 2_000
 """Python reads this many values sooner than SQL is built for them."""
 _SAMPLE = 500
-_MOST_JOINS = 24
+_MOST_JOINS = 12
+"""Planning more of them at once takes longer than copying the rows."""
 
 
 class _Pending(NamedTuple):
@@ -58,6 +59,8 @@ def read_cells(job: Job, source: Source, rows: str, settlement: Settlement) -> s
         {name for name in names if next(found)} for names in (odd, decimals, decimals)
     )
 
+    if len(has_odd) > _MOST_JOINS:
+        rows = job.engine.table("cells", f"FROM {rows}")  # A wide query is slow to plan once for each column.
     pending = {}
     for name in fields:
         known = settlement.formats.get(name)
@@ -121,20 +124,24 @@ def _rewritten(
     read: Callable[..., str],
     faults: Faults | None,
 ) -> str:
-    for number, (name, (texts, count, picks)) in enumerate(pending.items(), 1):
-        field, column = fields[name], job.columns[name]
-        readings, any_bad = readings_of(job.engine, texts, count, field, job.mapping, formats.get(name), read)
+    changes, joins = {}, []
+    for name, (texts, count, picks) in pending.items():
+        column = job.columns[name]
+        readings, any_bad = readings_of(
+            job.engine, texts, count, fields[name], job.mapping, formats.get(name), read
+        )
         # Where a typed file and a delimited one meet, the same text may need rewriting in only one.
-        match = f"m.text = r.{column}" + (f" AND {picks}" if " IN (" in picks else "")
+        match = f"m{column}.text = r.{column}" + (f" AND {picks}" if " IN (" in picks else "")
         if any_bad and faults:
-            bad = filtered(readings, "reason IS NOT NULL")
-            faults.add(name, f"SELECT r.pos, m.text AS value, m.reason FROM {rows} r JOIN {bad} m ON {match}")
-        stored = f"CASE WHEN m.text IS NULL THEN r.{column} ELSE m.stored END"
-        rows = replaced(rows, {column: stored}, f"LEFT JOIN {readings} m ON {match}")
+            bad = f"{filtered(readings, 'reason IS NOT NULL')} m{column}"
+            faults.add(name, f"SELECT r.pos, text AS value, reason FROM {rows} r JOIN {bad} ON {match}")
+        changes[column] = f"CASE WHEN m{column}.text IS NULL THEN r.{column} ELSE m{column}.stored END"
+        joins.append(f"LEFT JOIN {readings} m{column} ON {match}")
         job.joined(count)
-        if number % _MOST_JOINS == 0:
-            rows = job.engine.table("read", f"FROM {rows}")
-    return rows
+        if len(joins) == _MOST_JOINS:
+            rows = job.engine.table("read", f"FROM {replaced(rows, changes, ' '.join(joins))}")
+            changes, joins = {}, []
+    return replaced(rows, changes, " ".join(joins))
 
 
 def readings_of(

@@ -13,7 +13,7 @@ from etl.mapping.columns import literal
 from etl.mapping.headers import header_key
 from etl.transform.job import Job
 from etl.transform.source import Place, Source
-from etl.transform.sql import chunks, united
+from etl.transform.sql import chunks, united, within
 
 _FORMULA = re.compile(r"'*[-+=@]")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]+(?:[.,][0-9]+)?")
@@ -31,9 +31,15 @@ class Rejects:
         return self._job.faults.count_rows() + self._source.malformed
 
     def problems(self) -> list[Problem]:
-        """The first bad rows, each with its first fault."""
-        faults = f"SELECT DISTINCT ON (pos) * FROM {self._job.faults.relation} ORDER BY pos, step"
-        found = [problem for _, problem in self._described(f"({faults} LIMIT {PROBLEMS_SHOWN})")]
+        """The first bad rows, each with its first fault and the columns of its others."""
+        faults = self._job.faults.relation
+        first = f"(SELECT DISTINCT pos FROM {faults} ORDER BY pos LIMIT {PROBLEMS_SHOWN})"
+        found = []
+        for problem, *others in self._described(within(faults, first, "pos")).values():
+            columns = ", ".join(other.column for other in others if other.column)
+            found.append(
+                problem._replace(reason=f"{problem.reason}; also bad: {columns}") if columns else problem
+            )
         order = {cells.file: part for part, cells in enumerate(self._source.files)}
         found += [row.problem for cells in self._source.files for row in cells.malformed[:PROBLEMS_SHOWN]]
         return sorted(found, key=lambda p: (order.get(p.file or "", 0), p.line or 0))[:PROBLEMS_SHOWN]
@@ -57,12 +63,12 @@ class Rejects:
         faults = job.faults.relation
         if self.held_back:
             faults = united(faults, f"(SELECT pos, {literal(_HELD_BACK)} AS reason FROM {self.held_back})")
-        reasons: dict[int, list[Problem]] = {}
-        for pos, problem in self._described(faults):
-            reasons.setdefault(pos, []).append(problem)
+        reasons = self._described(faults)
         with path.open("w", encoding="utf-8", newline="") as file:
             writer = csv.writer(file, delimiter=files[0].delimiter or ",", lineterminator="\n")
-            writer.writerow([*map(_inert, header.values()), REASON_COLUMN])
+            # Headers match whatever their spaces, so there a space is what keeps a formula from running.
+            names = [f" {name}" if _FORMULA.match(name) else name for name in header.values()]
+            writer.writerow([*names, REASON_COLUMN])
             for part, cells in enumerate(files):
                 malformed = ((list(map(str.strip, row.cells)), [row.problem]) for row in cells.malformed)
                 own = self._columns(cells)
@@ -102,16 +108,18 @@ class Rejects:
             for pos, *record in chunk:
                 yield record, reasons[pos]
 
-    def _described(self, faults: str) -> Iterator[tuple[int, Problem]]:
+    def _described(self, faults: str) -> dict[int, list[Problem]]:
         found = self._job.engine.rows(
             f"SELECT pos, other, field, value, reason FROM {faults} ORDER BY pos, step"
         )
         places = self._source.places(pos for fault in found for pos in fault[:2] if pos is not None)
+        problems: dict[int, list[Problem]] = {}
         for pos, other, field, value, reason in found:
             if other is not None:
                 reason = f"{reason} {_named(places[other], places[pos])}"
             column = field and self._source.column_name(pos, field)
-            yield pos, Problem(reason, *places[pos], column, value)
+            problems.setdefault(pos, []).append(Problem(reason, *places[pos], column, value))
+        return problems
 
 
 def _named(place: Place, beside: Place) -> str:

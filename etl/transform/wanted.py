@@ -132,11 +132,10 @@ class _Merge(_Mirror):
         table = job.mapping.table
         self.whole = job.context.whole or any(target[0] == table for target in job.recipe.lookups.values())
         """The result is the whole table, since rows that the delta doesn't name may change too."""
-        self.reads_all = (
-            self.whole
-            or bool(exclusive_indexes(job))
-            or any(f.references == table for f in job.fields.values())
-        )
+        # The load itself refuses a unique value that a stored row holds, but only here can it be rejected.
+        rejects_taken = bool(job.context.max_errors and exclusive_indexes(job))
+        refers_to_itself = any(field.references == table for field in job.fields.values())
+        self.reads_all = self.whole or rejects_taken or refers_to_itself
         self.named = ""
         """The `pos` and `id` of the last line for each id, delete lines included."""
 

@@ -6,7 +6,7 @@ from tests.support import write
 
 
 class Things:
-    """Loads the table `t`, whose lines are given with ` / ` between them, and reads it with plain commands."""
+    """Loads the table `t`, from lines with ` / ` between them, and reads it with plain commands."""
 
     def __init__(self, store, client):
         self.store, self.client = store, client

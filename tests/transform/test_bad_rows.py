@@ -30,7 +30,8 @@ def test_a_bad_value_stops_the_load_unless_allowed(t, cli):
 
 def test_every_kind_is_found_in_one_run(t):
     t.map(
-        "id: {}, n: {type: int, min: 1, max: 9}, code: {pattern: '[A-Z]+', required: true}, s: {one_of: [a, b]}"
+        "id: {}, n: {type: int, min: 1, max: 9}, code: {pattern: '[A-Z]+', required: true},"
+        "s: {one_of: [a, b]}"
     )
     with pytest.raises(DataError) as caught:
         t.load(
@@ -39,6 +40,11 @@ def test_every_kind_is_found_in_one_run(t):
     assert [(p.line, p.column) for p in caught.value.problems] == [
         *[(4, "n"), (5, "n"), (6, "code"), (7, "code"), (8, "s"), (9, "id"), (10, "n"), (11, None)]
     ]
+
+
+def test_a_row_with_several_faults_names_them_all(t):
+    t.map("id: {}, a: {type: int}, b: {type: date}, c: {required: true}")
+    assert "'x' is not a whole number; also bad: b, c" in t.refusal("id,a,b,c / 1,x,y,", DataError)
 
 
 def test_limits_are_exact_where_doubles_tie(t):
@@ -110,7 +116,8 @@ def test_unique_values(t):
     message = t.refusal("id,n,mail / 1,,a / 2,, / 3,, / 4,,A", DataError)
     assert "line 5, column mail: 'A' must be unique (index mail), but is also on line 2" in message
     t.load("id,n,mail / 1,,a / 2,,b")
-    assert "in the stored row 1" in t.refusal("id,mail / 3,a", DataError, merge=True)
+    assert "stored row '1'" in t.refusal("id,mail / 3,a", DataError, merge=True)
+    assert "in the stored row 1" in t.load("id,mail / 3,a", merge=True, max_errors=1).problems[0].reason
     t.load("id,mail / 1,b / 2,a", merge=True)
     # Row 1 is rejected, so it keeps b, which row 3 then can't take.
     assert t.load("id,n,mail / 3,,b / 1,x,c", max_errors=2).rejected == 2

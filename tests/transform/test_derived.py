@@ -97,7 +97,8 @@ def kinds(t):
 @pytest.mark.usefixtures("kinds")
 def test_lookups_and_references(t):
     t.map(
-        "id: {}, loud: {expr: upper(kind)}, kind: {lookup: kinds.name, by: k, default: none}, k: {references: kinds}"
+        "id: {}, loud: {expr: upper(kind)}, kind: {lookup: kinds.name, by: k, default: none},"
+        "k: {references: kinds}"
     )
     t.load("id,k / a,01 / b,2 / c,")
     assert t.column("loud") == {"a": "TEA", "b": "JAM", "c": "NONE"}

@@ -91,3 +91,12 @@ def test_a_column_that_cannot_tell_stops_when_its_siblings_change(t):
 
 def test_mixed_currencies_are_pointed_out(t):
     assert "v mixes $ and €, and only the numbers are stored" in t.load("id,v / 1,$5 / 2,6 €").notes
+
+
+def test_many_columns_that_need_rewriting(t):
+    names = [f"c{n}" for n in range(30)]
+    t.map("id: {}, " + ", ".join(f"{name}: {{type: decimal}}" for name in names))
+    good = ";".join(f"{n},5" for n in range(30))
+    t.load(f"id;{';'.join(names)} / 1;{good} / 2;{good.replace('29,5', 'x')}", max_errors=1)
+    assert t.client.hmget("t:1", names) == [f"{n}.5" for n in range(30)]
+    assert set(t.column("id")) == {"1"}
