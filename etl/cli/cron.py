@@ -68,7 +68,9 @@ def _server(url: str, url_file: str | None) -> tuple[str, list[str]]:
     if url == PRIVATE and not url_file:
         from etl.store.programs import choose_program
 
-        folders = dict.fromkeys([str(Path(choose_program(Site.prepare().folder).path).parent), "/usr/bin", "/bin"])
+        folders = dict.fromkeys(
+            [str(Path(choose_program(Site.prepare().folder).path).parent), "/usr/bin", "/bin"]
+        )
         return f"PATH={shlex.quote(':'.join(folders))} ETL_HOME={shlex.quote(str(home()))} ", [
             "--url",
             PRIVATE,

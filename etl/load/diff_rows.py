@@ -73,7 +73,8 @@ def diff_rows(
             f"WHERE pos NOT IN (SELECT pos FROM {differing} WHERE NOT had_fields))"
         )
     flags = ", ".join(
-        f"CASE WHEN absent IS NOT true THEN coalesce(d{n}, false) END AS d{n}" for n in range(len(target.hash_fields))
+        f"CASE WHEN absent IS NOT true THEN coalesce(d{n}, false) END AS d{n}"
+        for n in range(len(target.hash_fields))
     )
     new_rows = f"(SELECT pos, true AS is_new, pos IN (FROM {absent}) AS absent FROM {added})"
     marks = (

@@ -67,7 +67,7 @@ def _growth(plan: Plan) -> float:
     columns = [f"f{n}" for n in range(len(names))]
     loose = f"greatest({', '.join(f'strlen({column})' for column in columns)}) > {_COMPACT_VALUE_BYTES}"
     overheads = ", ".join(
-        f"constant_or_null({len(name) + 4} + field_bytes, {column})"
+        f"constant_or_null({len(name) + 4}, {column}) + field_bytes"
         for name, column in zip(names, columns, strict=True)
     )
     key_bytes = (

@@ -8,7 +8,7 @@ from etl.errors import PROBLEMS_SHOWN, GuardError, Problem, counted, quoted
 from etl.load.inventory import Inventory
 from etl.load.plan import Plan
 from etl.store.catalog import Table
-from etl.store.keys import RESERVED_PREFIX, Pattern
+from etl.store.keys import Pattern
 from etl.store.layout import Layout
 
 
@@ -59,12 +59,6 @@ def obstacles(
         if one.pattern.overlaps(other.pattern):
             both = f"(FROM {one.keys} INTERSECT FROM {other.keys})"
             yield from among(f"that {other.owner} would also have", [both], _ELSEWHERE)
-    reserved = Pattern(RESERVED_PREFIX, variable=True)
-    prefix = layout.keys.key_sql(reserved, "part", "''")
-    under = [
-        f"(FROM {it.keys} WHERE starts_with(key, {prefix}))" for it in ours if it.pattern.overlaps(reserved)
-    ]
-    yield from among(f"under {RESERVED_PREFIX}, where the catalog is", under, _ELSEWHERE)
 
     for table in others if conflicts.shared else ():
         if table.table != layout.table:

@@ -1,5 +1,6 @@
 """One connection that takes ready bytes, and never retries or reconnects."""
 
+import select
 import socket
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
@@ -90,6 +91,8 @@ class Wire:
         # redis-py has done the handshake. Its own send and read would reconnect, and are slow.
         self._socket: socket.socket = connection._sock  # type: ignore[assignment]
         self._reader = new_reader()
+        self._poll = select.poll()
+        self._poll.register(self._socket, select.POLLIN)
         self.address = address
 
     def call(self, *command: str | bytes | int | float) -> Any:
@@ -120,6 +123,10 @@ class Wire:
         if check:
             raise_refusal(replies)
         return replies
+
+    def is_idle(self) -> bool:
+        """Whether it is open with nothing to read. One that the server has closed has its end to read."""
+        return self._socket.fileno() >= 0 and not self._poll.poll(0) and not self._reader.has_data()
 
     def close(self) -> None:
         self._connection.disconnect()

@@ -11,6 +11,7 @@ import redis
 
 PROGRAM = os.environ.get("ETL_TEST_SERVER") or shutil.which("redis-server") or "valkey-server"
 SLOTS = 16_384
+TEXT = {"decode_responses": True, "encoding_errors": "surrogateescape", "protocol": 2}
 
 
 def wait_until(condition, seconds=30):
@@ -42,9 +43,7 @@ class RedisServer:
         self.port = free_port(with_cluster_bus="cluster_enabled" in settings)
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.settings = {"port": self.port, "bind": "127.0.0.1", "dir": self.folder, "save": ""} | settings
-        self.client = redis.Redis.from_url(
-            self.url, password=settings.get("requirepass"), decode_responses=True, protocol=2
-        )
+        self.client = redis.Redis.from_url(self.url, password=settings.get("requirepass"), **TEXT)
         self.start()
 
     def start(self):
@@ -98,7 +97,7 @@ class RedisCluster:
             ask(replica, "REPLICATE", ask(primary, "MYID"))
         for replica in self.replicas:
             wait_until(lambda r=replica: r.client.info("replication").get("master_link_status") == "up")
-        self.client = redis.RedisCluster.from_url(self.url, decode_responses=True, protocol=2)
+        self.client = redis.RedisCluster.from_url(self.url, **TEXT)
 
     def __enter__(self):
         return self
