@@ -78,3 +78,10 @@ def test_a_row_that_where_no_longer_keeps_is_deleted(t):
     t.load("op,id,n / U,4,4", merge=True, remap=True)
     t.load("op,id,n / U,2,0 / U,5,0", merge=True)
     assert set(t.column("id")) == {"3", "4"}
+
+
+def test_where_never_drops_a_stored_row_that_it_cannot_read(t):
+    t.client.hset("t:3", "n", "many")
+    t.map(FIELDS + ", more: {optional: true}", OP + "where: n > 0")
+    assert "row '3', column n: 'many'" in t.refusal("op,id,n / U,1,4", DataError, merge=True)
+    assert set(t.column("id")) == {"1", "2", "3"}
