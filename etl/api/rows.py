@@ -48,6 +48,13 @@ class SingleRows(Writes):
         """`get` for each id, at one instant."""
         return self._reader.get_many(table, [ids] if isinstance(ids, str) else list(ids))
 
+    def row_key(self, table: str, id: "Id") -> str:
+        """The whole key of a row's hash, with its namespace and cluster tag, whether or not it exists."""
+        from etl.rows.arguments import id_named
+
+        found = self._server.following_cluster(lambda: self._catalog.get(table))
+        return found.row_key(id_named(found, id))
+
     def put(
         self,
         table: str,

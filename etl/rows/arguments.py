@@ -10,6 +10,7 @@ from numbers import Integral, Real
 import msgspec
 
 from etl.errors import DataError, UsageError, quoted, suggestion
+from etl.extract.limits import ROW_BYTES
 from etl.mapping.columns import row_id
 from etl.mapping.headers import header_key
 from etl.mapping.model import ID_SEPARATOR, Mapping
@@ -102,6 +103,8 @@ def missing_rows(table: str, ids: Sequence[str], hint: str | None = None) -> Dat
 
 def _spelled(value: object) -> str:
     if isinstance(value, str):
+        if len(value) > ROW_BYTES:
+            raise ValueError(f"is longer than the limit of {ROW_BYTES // 1_000_000} MB")
         if not value.isprintable() and _UNSTORABLE.search(value):
             raise ValueError("holds a NUL, or bytes that aren't UTF-8")
         return value

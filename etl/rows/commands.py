@@ -1,5 +1,6 @@
 """Turns a transaction's pending rows into each partition's commands."""
 
+from collections import Counter
 from collections.abc import Iterator
 
 import msgspec
@@ -10,7 +11,12 @@ from etl.rows.pending import Change, Pending, PendingTable, foreign_key
 from etl.rows.transaction import Batch, Transaction
 from etl.store.catalog import Table
 from etl.store.layout import CHANGES_KEPT
+from etl.store.node import Node
 from etl.store.wire import Command
+
+_FEW_WORDS = 25_000
+_WORD_BYTES = 60
+"""About what a command's word costs the server, queued and then stored, besides its text."""
 
 
 def commit(pending: Pending) -> None:
@@ -23,8 +29,26 @@ def commit(pending: Pending) -> None:
             for partition, commands in _table_commands(pending.transaction, rows, changes, users).items():
                 batch.setdefault(partition, []).extend(commands)
                 tables.setdefault(partition, []).append(rows.table)
+    if sum(len(command) for commands in batch.values() for command in commands) > _FEW_WORDS:
+        _check_room(pending.transaction, batch)
     if batch:
         pending.transaction.commit(batch, tables)
+
+
+def _check_room(transaction: Transaction, batch: Batch) -> None:
+    """Merely queueing a large transaction can make a server evict other keys."""
+    from etl.load.headroom import memory_of, no_room
+
+    # A turn holds no connection between its reads, so one is free to ask with.
+    transaction.require_turn()
+    needs: Counter[Node] = Counter()
+    for partition, commands in batch.items():
+        node = transaction.catalog.server.node_of(transaction.table.state_key(partition))
+        needs[node] += sum(_WORD_BYTES + 2 * len(str(word)) for command in commands for word in command)
+    for node, needed in needs.items():
+        used, limit = memory_of(node)
+        if limit and needed > limit - used:
+            raise no_room(node, f"the write needs about {needed / 2**20:,.1f} MB")
 
 
 def _table_commands(

@@ -84,7 +84,7 @@ class Scan:
 
     def _replies(self) -> Generator[list[Any], None, None]:
         with (
-            self._progress.stage(f"Scanning {self._request.pattern}", unit="keys") as advance,
+            self._progress.stage(f"scanning {self._request.pattern}", unit="keys") as advance,
             closing(walk(self._server, self._request)) as slices,
         ):
             for found in slices:

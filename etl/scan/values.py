@@ -6,6 +6,7 @@ from typing import Any
 
 from etl.store.server import Server
 
+_FIRST_PAGE_MEMBERS = 4
 _PAGE_MEMBERS = 1000
 _PAGE_BYTES = 1 << 20
 
@@ -28,21 +29,20 @@ def read_in_pages(server: Server, key: str, type: str) -> Any:
             data += page.encode(errors="surrogateescape")
         return data.decode(errors="surrogateescape")
     items: list[str] = []
-    if type == "list":
-        while page := server.call("LRANGE", key, len(items), len(items) + _PAGE_MEMBERS - 1):
-            items += page
-    elif type == "zset":
-        start = 0
-        while page := server.call("ZRANGE", key, start, start + _PAGE_MEMBERS - 1, "WITHSCORES"):
-            items += page
-            start += _PAGE_MEMBERS
-    else:
-        cursor = None
-        while cursor != "0":
-            verb = "HSCAN" if type == "hash" else "SSCAN"
-            cursor, page = server.call(verb, key, cursor or 0, "COUNT", _PAGE_MEMBERS)
-            items += page
-    return items
+    cursor, count = 0, _FIRST_PAGE_MEMBERS
+    while True:
+        if type in ("hash", "set"):
+            place, page = server.call("HSCAN" if type == "hash" else "SSCAN", key, cursor, "COUNT", count)
+            cursor = int(place)
+        else:
+            verb, *options = ("LRANGE",) if type == "list" else ("ZRANGE", "WITHSCORES")
+            page = server.call(verb, key, cursor, cursor + count - 1, *options)
+            cursor = cursor + count if page else 0
+        items += page
+        if not cursor:
+            return items
+        fitting = count * _PAGE_BYTES // (sum(map(len, page)) + 1)
+        count = max(1, min(4 * count, fitting, _PAGE_MEMBERS))
 
 
 def is_text(reply: str | list[Any]) -> bool:

@@ -35,7 +35,7 @@ class Selects:
 
     def __init__(self, catalog: Catalog, progress: Progress) -> None:
         self._catalog = catalog
-        self._progress = progress
+        self.progress = progress
         self._plans: dict[str, tuple[str, str, Direct | None]] = {}
         """For a statement's text: its table, the layout that it was worked out for, and the outcome."""
 
@@ -103,7 +103,7 @@ class Selects:
         def read(snapshot: Snapshot) -> None:
             reading, needed = self._reading(snapshot, statement, params)
             for table, fields in needed:
-                session.add(table, fields, reading.chunks(table, fields, self._progress))
+                session.add(table, fields, reading.chunks(table, fields, self.progress))
 
         if isinstance(statement.tree, exp.Show) and statement.tree.name.upper().endswith("TABLES"):
             for table in self._catalog.all().values():
@@ -146,7 +146,7 @@ class Selects:
             direct = self._plan(statement, table)
             if direct is None or (query := direct.query(table, params)) is None:
                 return None
-            return answer(direct, Search(snapshot, table, query, self._progress))
+            return answer(direct, Search(snapshot, table, query, self.progress))
 
         try:
             return at_one_instant(self._catalog, [name], work)

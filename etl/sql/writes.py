@@ -47,7 +47,8 @@ def write(
                 f"and its max_deletes is {table.mapping.max_deletes}",
                 hint="Nothing was written. If you mean it, pass --allow-deletes.",
             )
-        return len(write_rows(transaction, edits))
+        with selects.progress.stage(f"writing {counted(len(edits), 'row')} of {table.table}"):
+            return len(write_rows(transaction, edits))
 
     with selects.checked(statement, params) as session:
         return writer.run(_target(selects, statement), work)

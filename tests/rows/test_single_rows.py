@@ -198,7 +198,7 @@ def test_keeps_to_its_namespace(server, client):
     with etl.connect(server.url, namespace="test") as store:
         load_shop(store)
         store.put("kinds", {"id": 1, "name": "mate"})
-        assert store.get("items", 2)["label"] == "mate"
+        assert client.hget(store.row_key("items", "02"), "label") == "mate"
     assert all(key.startswith("test:") for key in dump(client, own_keys=True))
 
 

@@ -189,6 +189,14 @@ def test_large_keys_are_read_in_pages(client, store):
     assert not {"cmdstat_get", "cmdstat_smembers", "cmdstat_hgetall"} & set(client.info("commandstats"))
 
 
+def test_a_few_long_members_are_read_in_pages(client, store):
+    fields = {f"f{n}": "x" * 200_000 for n in range(30)}
+    client.hset("k", mapping=fields)
+    client.config_resetstat()
+    assert [row["value"] for row in store.scan("k")] == [fields]
+    assert client.info("commandstats")["cmdstat_hscan"]["calls"] > 2
+
+
 def test_a_call_stops_when_its_budget_is_spent(client, store):
     for number in range(100):
         client.rpush(f"k{number}", *range(900))

@@ -4,6 +4,7 @@ import pytest
 
 import etl
 from tests.support import SAMPLES, dump, on_both, write
+from tests.support.servers import RedisServer
 from tests.support.shop import ITEM_COLUMNS, SOME_ITEMS, SOME_KINDS, assert_holds, load_shop
 
 ONE, TWO, THREE = SOME_ITEMS
@@ -86,6 +87,17 @@ def test_a_statement_is_one_transaction(shop, client):
     shop.sql("update kinds set name = upper(name)")
     assert int(client.hget("etl:items:state", "version")) == before + 1
     assert shop.count("items", {"label": "COCOA"}) == 2000
+
+
+def test_a_write_with_no_room_evicts_nothing():
+    with (
+        RedisServer(maxmemory="4mb", maxmemory_policy="allkeys-lru") as small,
+        etl.connect(small.url) as store,
+    ):
+        load_shop(store)
+        with pytest.raises(etl.GuardError, match="maxmemory"):
+            store.sql("insert into items (id, city) select range + 10, repeat('x', 500) from range(5000)")
+        assert small.client.info("stats")["evicted_keys"] == 0
 
 
 def test_times_do_not_shift_under_a_time_zone(store):

@@ -9,10 +9,17 @@ local READERS = {
   list = {size = 'LLEN', most = 1000, read = 'LRANGE', 0, -1},
   zset = {size = 'ZCARD', most = 500, read = 'ZRANGE', 0, -1, 'WITHSCORES'},
 }
+local MOST_BYTES = 500000
 local rows = {}
 
 local function read(key, reader)
-  if call(reader.size, key) > reader.most then return false end
+  local size = call(reader.size, key)
+  if size > reader.most then return false end
+  if size > 1 and reader.read ~= 'GET' then
+    -- A few members can be long. This is an estimate from samples, and some servers deny it.
+    local bytes = pcall('MEMORY', 'USAGE', key)
+    if type(bytes) == 'number' and bytes > MOST_BYTES then return false end
+  end
   local value = call(reader.read, key, unpack(reader))
   for _, text in ipairs(type(value) == 'table' and value or {value}) do
     spent = spent + 1 + #text / BYTES_PER_MICROSECOND
@@ -22,7 +29,7 @@ end
 
 local done = each_match(function(key)
   local kind = call('TYPE', key).ok
-  spent = spent + 5
+  spent = spent + 7
   if READERS[kind] then
     rows[#rows + 1] = {key, kind, read(key, READERS[kind])}
   elseif kind ~= 'none' then
