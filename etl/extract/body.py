@@ -168,14 +168,14 @@ class Body:
         columns = [f"c{number}" for number in range(len(self.header) + self._empty_columns)]
         kept, beyond = columns[: len(self.header)], columns[len(self.header) :]
         trimmed = self._survey.trimmed
-        wanted = f"coalesce({', '.join(map(trimmed, kept))}) IS NOT NULL"
+        # One cell settles most rows. Joining the cells of the others keeps the plan of a wide file small.
+        cases = [f"WHEN {trimmed(_joined(beyond))} IS NOT NULL THEN error('ragged')"] if beyond else []
         if len(kept) > 1:
-            same = [f"{column} = {literal(name)}" for column, name in zip(kept, self.header, strict=True)]
-            first = f"trim(c0, {literal(_AROUND_REPEATED_HEADER)}) = {literal(self.header[0])}"
-            wanted = f"CASE WHEN {' AND '.join(same[1:])} THEN NOT {first} AND {wanted} ELSE {wanted} END"
-        if beyond:
-            extra = f"{trimmed('concat(' + ', '.join(beyond) + ')')} IS NOT NULL"
-            wanted = f"CASE WHEN {extra} THEN error('ragged') ELSE {wanted} END"
+            row = _joined([f"trim(c0, {literal(_AROUND_REPEATED_HEADER)})", *kept[1:]], "\r")
+            again = f"if(c1 = {literal(self.header[1])}, {row} = {literal(chr(13).join(self.header))}, false)"
+            cases.append(f"WHEN {again} THEN false")
+        cases.append(f"WHEN {trimmed('c0')} IS NOT NULL THEN true")
+        wanted = f"CASE {' '.join(cases)} ELSE {trimmed(_joined(kept))} IS NOT NULL END"
         types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
         # With an empty `nullstr`, DuckDB would drop a row's extra cells when they are empty.
         source = (
@@ -192,3 +192,7 @@ class Body:
             f"CREATE TABLE {name} AS SELECT {finished} FROM (SELECT {cells} FROM {source} WHERE {wanted})"
         )
         return name
+
+
+def _joined(cells: Sequence[str], separator: str = "") -> str:
+    return f"concat_ws({literal(separator)}, {', '.join(cells)})"

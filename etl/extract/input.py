@@ -24,7 +24,8 @@ class InputFile:
 
     @classmethod
     def at(cls, path: Path, name: str | None = None, *, piped: bool = False) -> "InputFile":
-        return cls(name or str(path), path, path.stat(), piped)
+        # A path needn't be valid text, but its name goes into SQL and JSON.
+        return cls((name or str(path)).encode(errors="replace").decode(), path, path.stat(), piped)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[BinaryIO]:

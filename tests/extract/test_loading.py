@@ -1,5 +1,9 @@
 """Files through the whole of `etl load`."""
 
+import sys
+
+import pytest
+
 
 def test_with_no_mapping_every_value_comes_back_as_typed(cli, client, write):
     result = cli("load", write("codes.csv", "id,code\n0042,7e400\n42,1E5\n43,true\n"))
@@ -43,6 +47,12 @@ def test_a_json_key_that_some_lines_lack_may_be_missing_from_the_next_file(cli, 
 def test_a_bundled_mapping_that_nearly_fits_is_mentioned(cli, write):
     file = write("order_details.csv", "OrderID,ProductID,UnitPrice,Quantity\n1,2,3,4\n")
     assert "bundled mapping of order_details needs Discount" in cli("load", file).output
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_file_name_need_not_be_valid_text(cli, client, write):
+    assert cli("load", write("caf\udce9.csv", "id,name\n1,Al\n")).exit_code == 0
+    assert client.hget("caf:1", "name") == "Al"
 
 
 def test_parts_are_inferred_together(cli, store, write):

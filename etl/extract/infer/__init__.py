@@ -26,15 +26,18 @@ def infer(engine: Engine, table: str, files: Sequence[Cells], names: Sequence[st
     if not any(cells.count for cells in files):
         raise _no_rows(files[0])
     profile = Profile(engine, files, names)
-    id = choose_id(profile, table)
-    if len(id) == 1 and id[0].field.type in ("int", "decimal", "bool"):
-        # As text, tomorrow's `007` or `A7` is one more id, not a fault or a second 7.
-        profile.columns[profile.columns.index(id[0])] = id[0] = id[0]._replace(field=Field())
-    indexed = [column for column in profile.columns if [column] != id or column.field.type != "text"]
+    id = [column.name for column in choose_id(profile, table)]
+    # As text, tomorrow's `007` or `1.10` is one more id, not a fault or a second 7 or 1.1.
+    untyped = ("int", "decimal", "bool") if len(id) == 1 else ("decimal",)
+    columns = [
+        column._replace(field=Field()) if column.name in id and column.field.type in untyped else column
+        for column in profile.columns
+    ]
+    indexed = [column for column in columns if [column.name] != id or column.field.type != "text"]
     mapping = Mapping(
         table=table,
-        id=tuple(column.name for column in id),
-        fields={column.name: column.field for column in profile.columns},
+        id=tuple(id),
+        fields={column.name: column.field for column in columns},
         indexes=choose_indexes(profile, indexed, {}),
         key="etl-row:{id}" if table == "etl" else None,
     )

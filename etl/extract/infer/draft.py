@@ -1,6 +1,6 @@
 """Writing an inferred mapping to ./configs/."""
 
-import glob
+import re
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -40,7 +40,7 @@ def write_draft(
             notes.append(f"{counted(len(malformed), 'row')} won't load; the first: {malformed[0].problem}")
         mapping = replace(
             extract.mapping,
-            source=() if file.piped else (glob.escape(file.path.name),),
+            source=() if file.piped else (_pattern(Path(file.name).name),),
             csv=CsvOptions(delimiter=options.delimiter, encoding=options.encoding),
         )
     CONFIGS.mkdir(exist_ok=True)
@@ -50,6 +50,11 @@ def write_draft(
     except FileExistsError:
         raise _exists(target, table) from None
     return target, mapping, tuple(notes)
+
+
+def _pattern(name: str) -> str:
+    """A `source` for this name alone."""
+    return re.sub(r"[*\[]", r"[\g<0>]", name)
 
 
 def _exists(path: Path, table: str) -> UsageError:
