@@ -96,7 +96,7 @@ class Engine:
         return name
 
     def windows(self, relation: str, size: int) -> Iterator[str]:
-        """Subqueries that cover a relation by ranges of its `pos`, so that work on it needs bounded memory."""
+        """Subqueries that cover a relation by ranges of its `pos`, to work on it in bounded memory."""
         first, last = self.rows(f"SELECT coalesce(min(pos), 0), coalesce(max(pos), -1) FROM {relation}")[0]
         for start in range(first, last + 1, size):
             yield f"(FROM {relation} WHERE pos >= {start} AND pos < {start + size})"

@@ -8,7 +8,7 @@ from pathlib import Path
 import etl
 from benchmarks.loading import Shape, csv_file, customers
 
-WORDS = ["ale", "barley", "cheese", "dill", "endive", "fennel", "ginger", "honey", "juniper", "kale", "lentil", "miso", "nutmeg", "olive"]
+WORDS = ["ale", "barley", "cheese", "dill", "endive", "fennel", "ginger", "honey", "juniper", "kale"]
 
 
 def run(bench):

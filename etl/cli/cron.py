@@ -81,9 +81,7 @@ def _server(url: str, url_file: str | None) -> tuple[str, list[str]]:
         if not parts.password and not any("password" in option for option in parse_qs(parts.query)):
             return "", ["--url", url]
         url_file = str(home() / "redis-url")
-        say(
-            f"The URL has a password, so the line reads it from a file. Save the URL in\n{url_file} (mode 600)."
-        )
+        say(f"The URL has a password, so the line reads it from\n{url_file}\nSave it there, with mode 600.")
     # If the file is missing, the URL is empty, and the load fails aloud.
     return f'REDIS_URL="$(cat {shlex.quote(os.path.abspath(url_file))})" ', []
 

@@ -1,4 +1,4 @@
-"""Lets SIGINT and SIGTERM end a command in good order: an open transaction is discarded, the lock released."""
+"""Lets SIGINT and SIGTERM end a command in order: an open transaction is discarded, the lock released."""
 
 import signal
 import threading

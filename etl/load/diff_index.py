@@ -73,7 +73,8 @@ def _read_unrecorded(
     """Note the wanted keys that someone else made, and read them, for the case that they are adopted."""
     keys = f"(SELECT DISTINCT part, {index.key_sql()} AS key FROM {values})"
     if stored.values.count:
-        keys = f"(FROM {keys} WHERE key NOT IN (SELECT {index.key_sql()} FROM {stored.values.relation('value')}))"
+        ours = f"(SELECT {index.key_sql()} AS key FROM {stored.values.relation('value')})"
+        keys = f"(FROM {keys} ANTI JOIN {ours} USING (key))"
     new = target.engine.numbered("new_keys", f"FROM {retired.without(keys, rows=False)}")
     if taken := existing_keys(target, new, index.kind.redis_type, conflicts):
         conflicts.foreign.append(taken)

@@ -20,8 +20,8 @@ def _of_rows(plan: Plan, most: int) -> Iterator[Difference]:
     wanted, differs = (", ".join(f"{letter}{n}" for n in range(len(names))) for letter in "fd")
     select = (
         f"SELECT op, {target.layout.row_key_sql()}, [{wanted}], [{differs}] AS differs FROM {plan.changes} "
-        f"WHERE op = 'add' OR list_bool_or(differs) ORDER BY row_number() OVER (PARTITION BY op ORDER BY id), op "
-        f"LIMIT {most}"
+        f"WHERE op = 'add' OR list_bool_or(differs) "
+        f"ORDER BY row_number() OVER (PARTITION BY op ORDER BY id), op LIMIT {most}"
     )
     for op, key, values, flags in sorted(target.engine.rows(select), key=lambda row: row[:2]):
         if op == "change":

@@ -13,6 +13,7 @@ from etl.load.writer import Step, Writer
 from etl.progress import Progress
 from etl.store.catalog import Catalog, Table
 from etl.store.server import Request, Server
+from etl.store.spark_keys import write_keys
 from etl.store.wire import Refusal, pack, pack_each
 
 
@@ -51,6 +52,7 @@ def _steps(server: Server, table: Table) -> Iterator[Step]:
         yield Step(owned.partition, payload, len(hashes) + 1, len(owned.keys))
     if any(layout.mapping.changes for layout in table.layouts):
         yield from (Step.of(p, [("UNLINK", keys.changes(name, p))]) for p in keys.partitions)
+    yield from (Step.of(p, [("UNLINK", *write_keys(keys, name, p))]) for p in keys.partitions)
     yield Step.of(0, [("SREM", keys.tables(), name), ("UNLINK", keys.runs(name), keys.catalog(name))])
 
 

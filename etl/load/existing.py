@@ -26,7 +26,7 @@ class Conflicts:
 
 
 def existing_keys(target: Target, keys: str, redis_type: str, conflicts: Conflicts) -> str | None:
-    """Of a relation with `pos`, `part` and `key`, a table of the `part` and `key` that exist with this type."""
+    """Of a relation with `pos`, `part` and `key`, the `part` and `key` that exist with this type."""
     engine, server = target.engine, target.server
     exists = command("count(*) + 1", fixed("EXISTS"), joined(argument("key")))
     group = f"pos // {_KEYS_A_COMMAND * len(server.keys.partitions)}"

@@ -50,7 +50,7 @@ def check_deletes(
 def check_remap(stored: Table | None, layout: Layout) -> None:
     if stored and (found := losses(stored, layout)):
         raise GuardError(
-            f"the mapping of {layout.table} has {counted(len(found), 'change')} that its readers would notice",
+            f"the mapping of {layout.table} has {counted(len(found), 'change')} that readers would notice",
             problems=[Problem(f"it {loss}") for loss in found],
             hint="Nothing was written. Add --remap to migrate the table.",
         )
@@ -60,7 +60,8 @@ def check_mergeable(stored: Table, mapping: Mapping) -> None:
     """For a table that can't be read: a delta alone must not pass for the whole of it."""
     if mapping.mode == "merge" if stored.ready else stored.record.merging:
         return
+    state = "expired" if stored.ready else "unfinished"
     raise GuardError(
-        f"table {stored.table} is {'expired' if stored.ready else 'unfinished'}, so there is nothing to merge into",
+        f"table {stored.table} is {state}, so there is nothing to merge into",
         hint=f"Nothing was written. Load its whole file, or start afresh with: etl drop {stored.table}",
     )

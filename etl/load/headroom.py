@@ -89,7 +89,8 @@ def _growth(plan: Plan) -> float:
             entries = f"(SELECT key, {size} AS size FROM {diff.wanted})"
         new_keys = f"key NOT IN (SELECT key FROM {diff.stored.entries.relation()})"
         total += engine.value(
-            f"SELECT greatest(sum(size), 0) + count(DISTINCT key) FILTER ({new_keys}) * {2 * _KEY_BYTES} FROM {entries}"
+            f"SELECT greatest(sum(size), 0) + count(DISTINCT key) FILTER ({new_keys}) * {2 * _KEY_BYTES} "
+            f"FROM {entries}"
         )
     return float(max(total, 0)) * _ALLOCATOR_SLACK
 

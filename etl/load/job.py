@@ -91,13 +91,13 @@ class Job:
         if self.moves_stored_rows and self._server.keys.cluster:
             raise UsageError(
                 "on a cluster, a merge can't change the id or the row key",
-                hint=f"Export the rows with `etl query {self.name} --format csv --raw`, and load them afresh.",
+                hint=f"Export it with `etl query {self.name} --format csv --raw`, and load that afresh.",
             )
         context = Context(
             stored=lambda ids: read_rows(self._engine, self._server, stored, ids) if stored else None,
             other_table=other_table,
             merge=self.merging,
-            whole=self.reshaped or not self.readable,
+            whole=self.reshaped or self._recipe_changed() or not self.readable,
             max_errors=self._options.max_errors if self.extract else 0,
             formats=stored.record.formats if stored else {},
             from_file=stored.record.from_file if stored else (),
@@ -129,7 +129,7 @@ class Job:
         size = self._catalog.row_count(self.layout)
         deleted = plan.deleted
         if not self.readable or self.reshaped:
-            # Rows may be moving to new ids or keys, which deletes none; after a stop, some are in both places.
+            # Rows that move to new ids or keys aren't deleted; after a stop, some are in both places.
             size = max(size, plan.retired.row_count)
             moving = stored.record.retired or stored.mapping.id != self.mapping.id or plan.retired.row_count
             deleted = max(max(deleted, plan.retired.row_count) - self.wanted.count, 0) if moving else deleted
@@ -183,6 +183,11 @@ class Job:
             problems=tuple(wanted.problems),
             rejects_file=str(self.rejects_file) if self.rejects_file else None,
         )
+
+    def _recipe_changed(self) -> bool:
+        """Whether rows that a delta doesn't name could get other values, or no longer belong."""
+        old, new = self.stored.mapping if self.stored else self.mapping, self.mapping
+        return (old.fields, old.where) != (new.fields, new.where)
 
     def _final_line_end(self) -> bool:
         """A delta says nothing of how the table's whole file ends."""

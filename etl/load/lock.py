@@ -21,8 +21,10 @@ _POLL_SECONDS = 0.05
 
 
 class Lock:
-    def __init__(self, server: Server) -> None:
-        self.token = secrets.token_hex(12)
+    def __init__(self, server: Server, token: str = "", life: int = _LIFE_MILLISECONDS) -> None:
+        """Processes that share a `token` share the lock. `life` is how long it outlasts them."""
+        self.token = token or secrets.token_hex(12)
+        self._life = life
         self._server = server
         self._tables: list[str] = []
         self._released = threading.Event()
@@ -49,7 +51,7 @@ class Lock:
 
     def take(self, table: str) -> None:
         server, keys = self._server, self._server.keys
-        while not server.call("SET", keys.heartbeat(table), self.token, "NX", "PX", _LIFE_MILLISECONDS):
+        while not server.call("SET", keys.heartbeat(table), self.token, "NX", "PX", self._life):
             wait_out_holder(server, table)
         self._tables.append(table)
         owners = [keys.owner(table, partition) for partition in keys.partitions]
@@ -57,6 +59,14 @@ class Lock:
         # Had this process been paused just now, it would have taken the table from a live load.
         if server.call("GET", keys.heartbeat(table)) != self.token:
             raise _busy(table)
+
+    def share(self, table: str) -> None:
+        """Keep alive a table that another process took with this token."""
+        self._tables.append(table)
+
+    def leave(self) -> None:
+        """Stop keeping the tables alive, without releasing them."""
+        self._tables = []
 
     def _beat(self) -> None:
         while not self._released.wait(_RENEW_SECONDS):
@@ -66,12 +76,12 @@ class Lock:
                 with suppress(ServerError):
                     holder = self._server.call("GET", key)
                     if holder == self.token:
-                        self._server.call("PEXPIRE", key, _LIFE_MILLISECONDS)
+                        self._server.call("PEXPIRE", key, self._life)
                     elif (
                         holder is None
                         and self._server.call("GET", self._server.keys.owner(table, 0)) == self.token
                     ):
-                        self._server.call("SET", key, self.token, "NX", "PX", _LIFE_MILLISECONDS)
+                        self._server.call("SET", key, self.token, "NX", "PX", self._life)
 
     def _delete_if_ours(self, key: str) -> None:
         with self._server.node_of(key).borrow() as wire:

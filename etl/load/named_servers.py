@@ -1,6 +1,6 @@
 """Remembers which tables this user loads into a server named by URL.
 
-Cron drops the environment. Without this, a job that lost its REDIS_URL would feed the private server for ever.
+Cron drops the environment. Else a job that lost its REDIS_URL would go on feeding the private server.
 """
 
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ def check_server_is_meant(server: Server, tables: Iterable[str]) -> None:
         if _note(table).exists():
             raise UsageError(
                 f"no server is named, but you have loaded {table} into {_note(table).read_text()}",
-                hint="Set --url or REDIS_URL to that server, or say --url private if you mean the private one.",
+                hint="Set --url or REDIS_URL to that server, or say --url private if you mean that.",
             )
 
 

@@ -39,7 +39,8 @@ class OrderedKeys:
         self._entries = engine.table(
             "ordered_entries",
             f"SELECT key, member, born, dies, row_number() OVER {window} AS rank, "
-            f"coalesce(born < lag(born) OVER {window}, false) OR dies < {_NEVER} AS out_of_turn FROM ({entries})",
+            f"coalesce(born < lag(born) OVER {window}, false) OR dies < {_NEVER} AS out_of_turn "
+            f"FROM ({entries})",
         )
         self._rewritten = engine.table(
             "rewritten",
@@ -51,13 +52,13 @@ class OrderedKeys:
         """Where long keys would be rewritten over and over, a few large steps keep the work linear."""
         steps = self._size // usual + 1
         costly = self._engine.value(
-            f"SELECT sum(size * least(moves, {steps})) > {_MOST_REWRITES} * greatest(sum(size), {self._size}) "
-            f"FROM {self._rewritten}"
+            f"SELECT sum(size * least(moves, {steps})) "
+            f"> {_MOST_REWRITES} * greatest(sum(size), {self._size}) FROM {self._rewritten}"
         )
         return self._size // _MOST_REWRITES + 1 if costly else 1
 
     def writes(self, rows: str) -> tuple[str, str]:
-        """For a window of changes: the keys that each step empties, and the members it then adds, with ranks."""
+        """For a window of changes: the keys that each step empties, and the ranked members it adds."""
         steps = f"(SELECT pos, step, part, max(pos) OVER (PARTITION BY step, part) AS last FROM {rows})"
         born = f"(FROM {self._entries} JOIN {steps} ON born = pos)"
         moved = f"(FROM {born} UNION ALL FROM {self._entries} JOIN {steps} ON dies = pos)"
@@ -67,5 +68,6 @@ class OrderedKeys:
         columns = "step, part, key, member, rank"
         return replaced, (
             f"(SELECT {columns} FROM {born} ANTI JOIN {self._rewritten} USING (key) UNION ALL "
-            f"SELECT {columns} FROM {replaced} JOIN {self._entries} USING (key) WHERE born <= last AND dies > last)"
+            f"SELECT {columns} FROM {replaced} JOIN {self._entries} USING (key) "
+            "WHERE born <= last AND dies > last)"
         )

@@ -93,7 +93,8 @@ def _recorded_keys(layout: Layout, wanted: list[_Family], inventory: Inventory) 
         yield f"(SELECT {layout.row_key_sql()} AS key FROM {inventory.ids(layout).result().relation('id')})"
     for index in layout.indexes.values():
         if any(index.pattern.overlaps(family.pattern) for family in wanted):
-            yield f"(SELECT {index.key_sql()} AS key FROM {inventory.values(index).result().relation('value')})"
+            values = inventory.values(index).result().relation("value")
+            yield f"(SELECT {index.key_sql()} AS key FROM {values})"
 
 
 def _wrong_change_streams(plan: Plan) -> list[str]:

@@ -1,4 +1,4 @@
-"""The difference between the wanted rows and Redis, as data. Loads apply it; `--dry-run` and `verify` print it."""
+"""How Redis differs from the wanted rows, as data. Loads apply it; `--dry-run` and `verify` print it."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass

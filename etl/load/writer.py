@@ -27,9 +27,9 @@ class Step(NamedTuple):
 class Writer:
     """One connection to each primary, each with one transaction on its way while the next is sent."""
 
-    def __init__(self, server: Server, token: str) -> None:
+    def __init__(self, server: Server, *tokens: str) -> None:
         self._server = server
-        self._token = token
+        self._tokens = set(tokens)
         self._lanes: dict[Node, _Lane] = {}
         self.rows_written = 0
         self.has_committed = False
@@ -52,7 +52,7 @@ class Writer:
         owners = [keys.owner(table, partition) for table in tables]
         node = self._server.node_of(owners[0])
         if node not in self._lanes:
-            self._lanes[node] = _Lane(node, self._token, self._confirm)
+            self._lanes[node] = _Lane(node, self._tokens, self._confirm)
         lane = self._lanes[node]
         lane.begin(owners)
         for step in steps:
@@ -67,7 +67,7 @@ class Writer:
         self.flush()
 
     def check_owner(self, table: str, partition: int) -> None:
-        if self._server.call("GET", self._server.keys.owner(table, partition)) != self._token:
+        if self._server.call("GET", self._server.keys.owner(table, partition)) not in self._tokens:
             raise _taken_over()
 
     def flush(self) -> None:
@@ -94,9 +94,9 @@ class Writer:
 class _Lane:
     """EXEC clears WATCH, so each transaction watches the owner anew, and EXEC waits for the owner's value."""
 
-    def __init__(self, node: Node, token: str, confirm: Callable[[int], None]) -> None:
+    def __init__(self, node: Node, tokens: set[str], confirm: Callable[[int], None]) -> None:
         self.wire = node.open()
-        self._token = token
+        self._tokens = tokens
         self._confirm = confirm
         self._committed_rows: int | None = None
         self._unread = 0
@@ -144,7 +144,7 @@ class _Lane:
         if self._unchecked_owners:
             _, *owners, _ = self.wire.read(self._unchecked_owners + 2)
             self._unchecked_owners = 0
-            if set(owners) != {self._token}:
+            if not self._tokens.issuperset(owners):
                 raise _taken_over()
         self.wire.read(self._queued)
         self._queued = 0

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 
 class Relay:
-    """Holds a connection back just before the `count`-th `marker` that clients send, until it is resumed or cut."""
+    """Holds a connection just before the `count`-th `marker` that clients send, until resumed or cut."""
 
     def __init__(self, server, marker, count):
         self._port, self._marker, self._left = server.port, marker, count
