@@ -6,6 +6,7 @@ from decimal import Decimal
 import etl
 from benchmarks.harness import Bench
 from benchmarks.northwind import write_table
+from tests.support import SAMPLES
 
 BATCH = 5_000
 GROUPING = "select Category, sum(UnitPrice) as total from products group by all"
@@ -17,7 +18,7 @@ def run(bench: Bench) -> None:
     if not path.exists():
         write_table("products", path, count)
     with etl.connect(bench.server.url) as store:
-        store.load(path)
+        store.load(SAMPLES / "categories.csv", path)
         first = store.get("products", 1)
         price, category = first["UnitPrice"], first["Category"]
 

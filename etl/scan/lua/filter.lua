@@ -19,7 +19,7 @@ local call, pcall = redis.call, redis.pcall
 local function read_fields(key)
   local values = pcall('HMGET', key, unpack(fields))
   if values.err then
-    if not string.find(values.err, 'WRONGTYPE', 1, true) then error(values) end
+    if not string.find(values.err, 'WRONGTYPE', 1, true) then error(values.err) end
     other_types = other_types + 1
     return nil
   end
