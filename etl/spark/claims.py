@@ -1,0 +1,118 @@
+"""Before a task writes rows it claims them, so that a job writes at most one version of each.
+
+A claim adds the id to one set, and the id with a digest of its row to another. Claiming the same row again
+changes neither. A second version grows only the second set, and from then on every claim there fails.
+Both sets start with an empty member, by which the commit knows that they weren't lost meanwhile.
+"""
+
+from collections.abc import Iterator
+from itertools import compress
+from operator import not_
+
+from etl.errors import PROBLEMS_SHOWN, DataError, Problem, ServerError
+from etl.load.pages import pieces, read_set
+from etl.load.target import Target
+from etl.load.writer import Step, Writer
+from etl.mapping.columns import field_columns, literal
+from etl.mapping.stored import identity_sql
+from etl.spark.job import SHARED_KEYS_MILLISECONDS
+from etl.store.layout import Layout
+from etl.store.resp_sql import argument, command, joined
+from etl.store.server import Request, Server
+from etl.store.spark_keys import claimed_ids, claimed_rows, write_keys
+from etl.store.wire import Command, pack_all
+from etl.transform.model import Wanted
+
+_DIGEST_LENGTH = 16
+_CLAIMS_A_STEP = 5_000
+
+
+def opening_steps(layout: Layout) -> Iterator[Step]:
+    for partition in layout.keys.partitions:
+        commands: list[Command] = [("UNLINK", *write_keys(layout.keys, layout.table, partition))]
+        commands += [("SADD", key, "") for key in _sets(layout, partition)]
+        yield Step.of(partition, commands + _renewals(layout, partition))
+
+
+def closing_steps(layout: Layout) -> list[Step]:
+    keys = layout.keys
+    return [Step.of(p, [("UNLINK", *write_keys(keys, layout.table, p))]) for p in keys.partitions]
+
+
+def claim(target: Target, writer: Writer, wanted: Wanted) -> None:
+    """Raise DataError if the job has met another version of one of these rows, or of any near them."""
+    engine, layout = target.engine, target.layout
+    fields = layout.mapping.fields
+    texts = [
+        identity_sql(column, fields[name].type) for name, column in field_columns(layout.mapping).items()
+    ]
+    digest = f"md5(concat({', chr(0), '.join(texts)}))[:{_DIGEST_LENGTH}]"
+    claims = engine.numbered(
+        "claims",
+        f"SELECT id, {layout.keys.partition_sql('id')} AS part, concat({digest}, id) AS version "
+        f"FROM {wanted.scope} LEFT JOIN {wanted.relation} USING (id)",
+    )
+    sets = [_sets(layout, partition) for partition in layout.keys.partitions]
+    adds = []
+    for names, column in zip(zip(*sets, strict=True), ("id", "version"), strict=True):
+        key = f"[{', '.join(map(literal, names))}][part + 1]"
+        adds.append(command("count(*) + 2", argument(key, after=["SADD"]), joined(argument(column))))
+    for partition, payload in engine.rows(
+        f"SELECT part, encode(concat({', '.join(adds)})) FROM {claims} "
+        f"GROUP BY part, pos // {_CLAIMS_A_STEP * len(sets)}"
+    ):
+        step = Step(partition, payload + pack_all(_renewals(layout, partition)), 4)
+        writer.write([layout.table], partition, [step])
+    writer.flush()
+    sizes = target.server.fan_out(
+        [Request.of(ids, [("MULTI",), ("SCARD", ids), ("SCARD", rows), ("EXEC",)]) for ids, rows in sets]
+    )
+    for partition, (*_, (ids, versions)) in enumerate(sizes):
+        if ids != versions:
+            check_intact(target.server, layout)
+            raise conflict(_contested(target, partition))
+
+
+def conflict(ids: list[str]) -> DataError:
+    return DataError(
+        "the DataFrame has different rows with the same id",
+        problems=[Problem("is the id of rows that differ", value=id) for id in ids],
+        hint="Keep one row for each id. A value that changes when Spark retries a task has this effect too.",
+    )
+
+
+def unclaimed_ids(server: Server, layout: Layout) -> Iterator[list[list[str]]]:
+    """Pages of the stored ids that no task has claimed. One can come twice."""
+    for partition in layout.keys.partitions:
+        for page in read_set(server, layout.ids_key(partition)):
+            for ids in pieces(page):
+                claimed = server.call("SMISMEMBER", _sets(layout, partition)[0], *ids)
+                yield [[id] for id in compress(ids, map(not_, claimed))]
+
+
+def check_intact(server: Server, layout: Layout) -> None:
+    keys = [key for partition in layout.keys.partitions for key in _sets(layout, partition)]
+    if [0] in server.fan_out([Request.of(key, [("SISMEMBER", key, "")]) for key in keys]):
+        raise ServerError(
+            f"Redis has lost this job's record of the rows that it wrote to {layout.table}",
+            hint="It expired or was evicted. Nothing was deleted. Run the job again.",
+        )
+
+
+def _contested(target: Target, partition: int) -> list[str]:
+    pages = read_set(target.server, _sets(target.layout, partition)[1])
+    versions = target.engine.table_of("versions", ["version"], ([[it] for it in page] for page in pages))
+    found = target.engine.rows(
+        f"SELECT version[{_DIGEST_LENGTH + 1}:] AS id FROM {versions} GROUP BY id "
+        f"HAVING min(version) <> max(version) ORDER BY id LIMIT {PROBLEMS_SHOWN}"
+    )
+    return [id for (id,) in found]
+
+
+def _sets(layout: Layout, partition: int) -> tuple[str, str]:
+    place = (layout.keys, layout.table, partition)
+    return claimed_ids(*place), claimed_rows(*place)
+
+
+def _renewals(layout: Layout, partition: int) -> list[Command]:
+    return [("PEXPIRE", key, SHARED_KEYS_MILLISECONDS) for key in _sets(layout, partition)]

@@ -1,0 +1,85 @@
+"""From a chunk of a task's rows to the rows that Redis should hold, through a load's own stages."""
+
+import dataclasses
+
+import msgspec
+import pyarrow as pa
+
+from etl.engine import Engine
+from etl.errors import PROBLEMS_SHOWN, DataError
+from etl.extract.input import InputFile
+from etl.extract.match import Match
+from etl.extract.model import Extract, ReadOptions
+from etl.extract.read import read_match
+from etl.extract.reader import Reader
+from etl.load.stored_rows import read_rows
+from etl.progress import Progress
+from etl.spark.arrow import write_parquet
+from etl.spark.claims import conflict
+from etl.spark.job import WriteJob
+from etl.store.catalog import Catalog
+from etl.transform.model import Context, Rows, Wanted
+from etl.transform.wanted import from_files
+
+
+def wanted_rows(engine: Engine, catalog: Catalog, job: WriteJob, chunk: pa.Table, name: str) -> Wanted:
+    """The result always has a `scope`: a task leaves all other rows alone."""
+    server, previous = catalog.server, job.previous
+    extract = _extracted(engine, job, chunk, name)
+
+    def other_table(table: str) -> Rows | None:
+        return read_rows(engine, server, catalog.readable(table), None) if catalog.find(table) else None
+
+    context = Context(
+        stored=lambda ids: read_rows(engine, server, job.layout(server), ids),
+        other_table=other_table,
+        merge=not job.overwrite and _needs_stored_rows(job, extract),
+        formats=previous.formats if previous else {},
+        from_file=previous.from_file if previous else (),
+    )
+    try:
+        wanted = from_files(engine, extract, context)
+    except DataError as error:
+        if error.hint and "--max-errors" in error.hint:
+            error.hint = "Mend or filter them out in Spark. Other tasks may have written their rows."
+        raise
+    if wanted.scope is None:
+        return dataclasses.replace(wanted, scope=f"(SELECT id FROM {wanted.relation})")
+    _refuse_repeats(engine, extract, wanted)
+    return wanted
+
+
+def _extracted(engine: Engine, job: WriteJob, chunk: pa.Table, name: str) -> Extract:
+    write_parquet(chunk, path := engine.path(".parquet"))
+    reader = Reader(engine, InputFile.at(path, name, piped=True), ReadOptions())
+    # A DataFrame has no order that could make a row the first or the last.
+    choice = job.choice._replace(mapping=msgspec.structs.replace(job.mapping, on_duplicate="error"))
+    return read_match(engine, Match(choice, [reader]), ReadOptions(), Progress(), merge=not job.overwrite)
+
+
+def _needs_stored_rows(job: WriteJob, extract: Extract) -> bool:
+    """Where a merge gives whole rows and deletes none, what is stored has no say in them."""
+    mapping, (cells,) = job.mapping, extract.files
+    kept = job.previous.from_file if job.previous else ()
+    partial = any(
+        name not in cells.columns and not field.expr and (not field.lookup or name in kept)
+        for name, field in mapping.fields.items()
+    )
+    return partial or bool(mapping.op or mapping.where)
+
+
+def _refuse_repeats(engine: Engine, extract: Extract, wanted: Wanted) -> None:
+    """A merge takes the last line of each id, whatever the mapping says."""
+    assert wanted.scope
+    mapping, (cells,) = extract.mapping, extract.files
+    if (ids := engine.count(wanted.scope)) == wanted.read:
+        return
+    columns = ", ".join({*cells.columns.values(), *filter(None, [cells.op_column])})
+    distinct = f"(SELECT DISTINCT {columns} FROM {cells.table})"
+    if engine.count(distinct) > ids:
+        parts = ", ".join([cells.columns.get(name, "NULL") for name in mapping.id])
+        found = engine.rows(
+            f"SELECT concat_ws(':', {parts}) AS id FROM {distinct} GROUP BY id "
+            f"HAVING count(*) > 1 AND id <> '' ORDER BY id LIMIT {PROBLEMS_SHOWN}"
+        )
+        raise conflict([id for (id,) in found])
