@@ -4,7 +4,7 @@ JOBS ?= auto
 # A Redis that the scripts had to fetch is linked here. One on the PATH comes first.
 export PATH := $(PATH):$(CURDIR)/.tools/bin
 
-.PHONY: demo install redis test lint test-services test-servers bench data schema
+.PHONY: demo install redis test lint test-services test-servers bench data docs
 .DELETE_ON_ERROR:
 
 # Load the sample data into the private server, and query it.
@@ -36,7 +36,9 @@ bench: .venv-services/.installed redis
 data:
 	$(PYTHON) -m benchmarks.northwind
 
-schema: .venv/.installed
+# The generated pages of the manual.
+docs: .venv/.installed
+	.venv/bin/python -m scripts.cli_reference
 	.venv/bin/python -m scripts.mapping_schema
 
 redis:

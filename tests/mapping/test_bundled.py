@@ -28,7 +28,7 @@ def test_a_bundled_mapping_is_valid_and_stands_alone(path):
 
 
 def test_the_schema_is_current():
-    assert mapping_schema.PATH.read_text() == mapping_schema.schema_text(), "run `make schema`"
+    assert mapping_schema.PATH.read_text() == mapping_schema.schema_text(), "run `make docs`"
 
 
 @pytest.mark.parametrize(
