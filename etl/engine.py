@@ -95,11 +95,16 @@ class Engine:
         self.run(f"CREATE VIEW {name} AS {select}")
         return name
 
-    def windows(self, relation: str, size: int) -> Iterator[str]:
-        """Subqueries that cover a relation by ranges of its `pos`, to work on it in bounded memory."""
-        first, last = self.rows(f"SELECT coalesce(min(pos), 0), coalesce(max(pos), -1) FROM {relation}")[0]
-        for start in range(first, last + 1, size):
-            yield f"(FROM {relation} WHERE pos >= {start} AND pos < {start + size})"
+    def windows(self, relation: str, size: int, *, first: int = 0) -> Iterator[str]:
+        """Subqueries that cover a relation by ranges of its `pos`, to work on it in bounded memory.
+
+        With `first`, the ranges start that small and double up to `size`.
+        """
+        start, last = self.rows(f"SELECT coalesce(min(pos), 0), coalesce(max(pos), -1) FROM {relation}")[0]
+        step = first or size
+        while start <= last:
+            yield f"(FROM {relation} WHERE pos >= {start} AND pos < {start + step})"
+            start, step = start + step, min(2 * step, size)
 
     def numbered(self, stem: str, select: str) -> str:
         """Like `table`, with a column `pos` that counts the rows."""

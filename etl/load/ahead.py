@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 @contextmanager
-def made_ahead(groups: Iterator[list[T]]) -> Iterator[Iterator[T]]:
+def made_ahead(groups: Iterator[Iterable[T]]) -> Iterator[Iterator[T]]:
     """The groups' items. A thread makes the next group meanwhile, and is done when the block ends."""
     with ThreadPoolExecutor(1) as thread:
 

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -59,17 +59,19 @@ def apply_together(writer: Writer, writes: Sequence[Write]) -> None:
         writer.flush()
 
 
-def apply(writer: Writer, write: Write) -> None:
+def apply(writer: Writer, write: Write, *, restore: bool) -> bool:
+    """False if another program made a new row's key meanwhile: plan again, and apply without `restore`."""
     plan, record, meanwhile = write
     layout, server = plan.target.layout, plan.target.server
     if is_small(plan) and not server.keys.cluster:
         apply_together(writer, [write])
-        return
+        return True
     if meanwhile:
         first, *others = hide(layout, msgspec.structs.replace(meanwhile, expires_at=record.expires_at))
         writer.write_each(layout.table, [first])
         writer.write_each(layout.table, others)
-    with _steps(plan, record) as steps:
+    restoring = restore and meanwhile is not None and _worth_restoring(plan)
+    with _steps(plan, record, restoring=restoring) as steps:
         transactions: Iterator[list[Step]] = ([step] for step in steps)
         if is_small(plan):
             partition_of = operator.attrgetter("partition")
@@ -80,20 +82,34 @@ def apply(writer: Writer, write: Write) -> None:
             partition = transaction[0].partition
             version = raise_version(layout, partition, record.expires_at)
             writer.write([layout.table], partition, [*transaction, version])
+            if writer.met_new_key:
+                break
     writer.flush()
+    if writer.met_new_key:
+        writer.reset()
+        return False
     check_in_time(server, layout.mapping, record.expires_at)
     *others, last = publish(layout, record)
     writer.write_each(layout.table, others)
     writer.write_each(layout.table, [last])
+    return True
+
+
+def _worth_restoring(plan: Plan) -> bool:
+    if is_small(plan) or not plan.all_new:
+        return False
+    from etl.load.restore import can_restore
+
+    return can_restore(plan.target)
 
 
 @contextmanager
-def _steps(plan: Plan, record: Record) -> Iterator[Iterator[Step]]:
-    def groups() -> Iterator[list[Step]]:
+def _steps(plan: Plan, record: Record, *, restoring: bool = False) -> Iterator[Iterator[Step]]:
+    def groups() -> Iterator[Iterable[Step]]:
         yield from ([step] for step in plan.retired.index_steps())
         yield _binary_members(plan)
         if plan.size:
-            yield from Batches(plan, record.expires_at)
+            yield from Batches(plan, record.expires_at, restoring=restoring)
         yield from ([step] for step in _stale_values(plan))
         yield from ([step] for step in plan.retired.row_steps(plan.target.with_rows(plan.wanted.relation)))
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 from etl.load.commands import Commands
 from etl.load.ordered_keys import OrderedKeys
@@ -10,14 +11,34 @@ from etl.load.writer import Step
 
 _ROWS_A_STEP = 4_000
 _BYTES_A_STEP = 2_000_000
-_STEPS_A_WINDOW = 16
+_STEPS_A_WINDOW = 24
 # Coprime to the number of partitions, so that one step after another goes to another primary.
 _PARTITION_STRIDE = 27
 
 
+@dataclass
+class _Parts:
+    """What DuckDB has built for one step."""
+
+    partition: int = 0
+    rows: int = 0
+    commands: int = 0
+    heads: list[bytes] = field(default_factory=list)
+    dumps: list[bytes] = field(default_factory=list)
+    payloads: list[bytes] = field(default_factory=list)
+
+    def step(self) -> Step:
+        if self.dumps:
+            from etl.load import restore
+
+            self.payloads.insert(0, restore.commands(self.heads, self.dumps))
+        return Step(self.partition, b"".join(self.payloads), self.commands + len(self.dumps), self.rows)
+
+
 class Batches:
-    def __init__(self, plan: Plan, expires_at: int | None) -> None:
+    def __init__(self, plan: Plan, expires_at: int | None, *, restoring: bool = False) -> None:
         self._plan = plan
+        self._restoring = restoring
         self._rows_a_step = rows_a_step(plan)
         self._ordered = {
             number: OrderedKeys(plan, number)
@@ -28,31 +49,54 @@ class Batches:
             self._rows_a_step = max(self._rows_a_step, keys.least_rows_a_step(self._rows_a_step))
         self._commands = Commands(plan, self._ordered, expires_at)
 
-    def __iter__(self) -> Iterator[list[Step]]:
-        """The steps, a window of rows at a time."""
+    def __iter__(self) -> Iterator[Iterator[Step]]:
+        """The steps, a window of rows at a time.
+
+        Getting a window is DuckDB's work. Going through it is Python's, which is best left to the thread that
+        sends: another would keep it waiting for the interpreter, and the server with it.
+        """
         plan = self._plan
         changes = plan.changes
         if plan.linked:
             yield self._steps(f"(FROM {changes} WHERE linked)", plan.linked)
             changes = f"(FROM {changes} WHERE NOT linked)"
-        for window in plan.target.engine.windows(changes, self._rows_a_step * _STEPS_A_WINDOW):
+        size = self._rows_a_step * _STEPS_A_WINDOW
+        # The server has nothing to do until the first window is ready.
+        for window in plan.target.engine.windows(changes, size, first=max(size // 8, self._rows_a_step * 3)):
             yield self._steps(window, self._rows_a_step)
 
-    def _steps(self, window: str, rows_a_step: int) -> list[Step]:
-        engine, keys = self._plan.target.engine, self._plan.target.server.keys
+    def _steps(self, window: str, rows_a_step: int) -> Iterator[Step]:
+        engine, commands = self._plan.target.engine, self._commands
+        partitions = len(self._plan.target.server.keys.partitions)
         place = f"row_number() OVER (PARTITION BY part ORDER BY {self._order()}) - 1"
-        rows = engine.table("window", f"SELECT *, ({place}) // {rows_a_step} AS step FROM {window}")
-        found: dict[tuple[int, int], list[tuple[int, bytes, int, int]]] = defaultdict(list)
-        for step, partition, *piece in self._commands.build(rows):
-            found[step, partition].append(tuple(piece))
-        engine.run(f"DROP TABLE {rows}")
-        steps = []
-        for step, partition in sorted(
-            found, key=lambda at: (at[0], at[1] * _PARTITION_STRIDE % len(keys.partitions))
-        ):
-            _, payloads, commands, counts = zip(*sorted(found.pop((step, partition))), strict=True)
-            steps.append(Step(partition, b"".join(payloads), sum(commands), sum(counts)))
-        return steps
+        step = f"({place}) // {rows_a_step} * {partitions} + part * {_PARTITION_STRIDE} % {partitions}"
+        # Sorting only a few columns, and leaving the rest in place, is several times quicker.
+        narrow = engine.table("window", f"SELECT {commands.key_columns}, {step} AS step FROM {window}")
+        wide = f"(FROM {window} JOIN (SELECT pos, step FROM {narrow}) USING (pos))"
+        steps: dict[int, _Parts] = defaultdict(_Parts)
+        if self._restoring:
+            from etl.load import restore
+
+            layout = self._plan.target.layout
+            names = list(layout.mapping.fields)
+            fitting = f"(FROM {wide} WHERE {restore.fits_sql(names)})"
+            wide = f"(FROM {wide} WHERE NOT {restore.fits_sql(names)})"
+            dumps = restore.dumps_sql(names, fitting, layout.row_key_sql())
+            for number, head, dump in engine.rows(f"SELECT step, head, dump FROM {dumps}"):
+                parts = steps[number]
+                parts.heads.append(head)
+                parts.dumps.append(dump)
+        for number, payload, count in engine.rows(commands.for_hashes(wide)):
+            parts = steps[number]
+            parts.payloads.append(payload)
+            parts.commands += count
+        for number, _, payload, count in sorted(engine.rows(commands.for_the_rest(narrow, window))):
+            steps[number].payloads.append(payload)
+            steps[number].commands += count
+        for number, partition, rows in engine.rows(f"SELECT step, part, count(*) FROM {narrow} GROUP BY ALL"):
+            steps[number].partition, steps[number].rows = partition, rows
+        engine.run(f"DROP TABLE {narrow}")
+        return (steps.pop(number).step() for number in sorted(steps))
 
     def _order(self) -> str:
         """A sorted set takes members much faster in score order, but ordered keys go by `pos`."""

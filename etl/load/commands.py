@@ -1,7 +1,6 @@
 """The SQL that spells a window of changes as Redis commands."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from etl.load.ordered_keys import OrderedKeys
 from etl.load.plan import Plan
@@ -11,8 +10,6 @@ from etl.store.resp_sql import Terms, argument, command, fixed, joined
 
 
 class Commands:
-    """Each query here gives `step`, `part`, `payload` and the number of `commands` in that payload."""
-
     def __init__(self, plan: Plan, ordered: dict[int, OrderedKeys], expires_at: int | None) -> None:
         self._plan = plan
         self._layout = plan.target.layout
@@ -28,44 +25,60 @@ class Commands:
             if diff.entries and number not in ordered
         }
 
-    def build(self, rows: str) -> list[tuple[Any, ...]]:
-        """Step, partition, place in the step, bytes, and the numbers of commands and of rows."""
-        selects = [
-            f"SELECT step, part, {place}, encode(string_agg(payload, '')), sum(commands)::BIGINT, 0 "
-            f"FROM ({query}) GROUP BY step, part"
-            for place, query in enumerate(self._queries(rows))
-        ]
-        selects.append(f"SELECT step, part, -1, ''::BLOB, 0, count(*) FROM {rows} GROUP BY step, part")
-        return self._plan.target.engine.rows(" UNION ALL ".join(selects))
+    @property
+    def key_columns(self) -> str:
+        """The columns of the changes that `for_the_rest` needs."""
+        indexes = [diff.index for diff in self._plan.indexes]
+        flags = [f"w{number}" for number in range(len(indexes))]
+        return ", ".join(["pos", "part", "id", "op", *flags, *{index.column() for index in indexes}])
 
-    def _queries(self, rows: str) -> Iterator[str]:
-        yield from self._hashes(f"(SELECT *, {self._layout.row_key_sql()} AS key FROM {rows})")
-        ids = f"(SELECT step, part, op, id, {self._own_key(self._layout.ids_key)} AS key FROM {rows})"
-        yield from self._adding("SADD", f"(FROM {ids} WHERE op = 'add')", argument("id"))
-        if self._plan.deleted:
-            yield _by_key("SREM", f"(FROM {ids} WHERE op = 'delete')", argument("id"))
+    def for_hashes(self, rows: str) -> str:
+        """A query for each row's step, the commands that write its hash, and their number.
+
+        Adding comes before removing, so that a hash that stays is never empty.
+        """
+        plan, names = self._plan, self._plan.target.hash_fields
+        mapped = range(len(self._layout.mapping.fields))
+        values = [f"f{n}" if plan.all_new else f"CASE WHEN d{n} THEN f{n} END" for n in mapped]
+        cleared = [
+            f"CASE WHEN d{n} AND f{n} IS NULL THEN {fixed(name)[0]} END" for n, name in enumerate(names)
+        ]
+        columns = [f"{self._layout.row_key_sql()} AS key", *(f"{it} AS v{n}" for n, it in enumerate(values))]
+        counts = [f"list_count([{', '.join(f'strlen(v{n})' for n in mapped)}]) AS sets"]
+        pairs = [argument(f"v{n}", after=[names[n]]) for n in mapped]
+        payload = f"if(sets > 0, {command('2 + 2 * sets', argument('key', after=['HSET']), *pairs)}, '')"
+        if plan.all_new:
+            counts.append("0 AS clears")
+        else:
+            columns.append(f"list_filter([{', '.join(cleared)}], lambda word: word IS NOT NULL) AS cleared")
+            counts.append("len(cleared) AS clears")
+            clear = command("2 + clears", argument("key", after=["HDEL"]), ["array_to_string(cleared, '')"])
+            payload = f"if(clears > 0, {payload} || {clear}, {payload})"
+        counted = f"(SELECT *, {', '.join(counts)} FROM (SELECT step, {', '.join(columns)} FROM {rows}))"
+        return f"SELECT step, encode({payload}), sign(sets) + sign(clears) FROM {counted} WHERE sets + clears > 0"
+
+    def for_the_rest(self, rows: str, whole_rows: str) -> str:
+        """A query for a step, a place in it, commands for ids, indexes, expiry or events, and their number."""
+        return " UNION ALL ".join(
+            f"SELECT step, {place}, encode(string_agg(payload, '')), sum(commands)::BIGINT "
+            f"FROM ({query}) GROUP BY step"
+            for place, query in enumerate(self._queries(rows, whole_rows))
+        )
+
+    def _queries(self, rows: str, whole_rows: str) -> Iterator[str]:
+        """Each gives `step`, `payload` and the number of `commands` in that."""
+        written = (
+            f"(SELECT step, {self._layout.row_key_sql()} AS key FROM {rows} WHERE op IN ('add', 'change'))"
+        )
+        yield from self._expiring(written)
+        ids = f"(SELECT step, op, id, {self._own_key(self._layout.ids_key)} AS key FROM {rows})"
+        if self._plan.added:
+            yield from self._adding("SADD", f"(FROM {ids} WHERE op = 'add')", argument("id"))
+        yield _by_key("SREM", f"(FROM {ids} WHERE op = 'delete')", argument("id"))
         for number, diff in enumerate(self._plan.indexes):
             yield from self._entries(number, diff.index, rows)
         if self._layout.mapping.changes:
-            yield self._events(rows)
-
-    def _hashes(self, rows: str) -> Iterator[str]:
-        names = self._plan.target.hash_fields
-        mapped = range(len(self._layout.mapping.fields))
-        if self._plan.all_new:
-            written = rows
-        else:
-            values = ", ".join(f"CASE WHEN d{n} THEN f{n} END AS f{n}" for n in mapped)
-            written = f"(SELECT * REPLACE ({values}) FROM {rows})"
-        pairs = [argument(f"f{n}", after=[names[n]]) for n in mapped]
-        yield _by_row("HSET", written, [f"f{n} IS NOT NULL" for n in mapped], 2, pairs)
-        if not self._plan.all_new:
-            cleared = [f"d{n} AND f{n} IS NULL" for n in range(len(names))]
-            words = [
-                [f"CASE WHEN {it} THEN {fixed(name)[0]} END"] for it, name in zip(cleared, names, strict=True)
-            ]
-            yield _by_row("HDEL", rows, cleared, 1, words)
-        yield from self._expiring(f"(FROM {rows} WHERE op IN ('add', 'change'))")
+            yield self._events(f"(FROM {whole_rows} JOIN (SELECT pos, step FROM {rows}) USING (pos))")
 
     def _entries(self, number: int, index: IndexLayout, rows: str) -> Iterator[str]:
         kind = index.kind
@@ -76,16 +89,14 @@ class Commands:
             yield from self._adding(kind.add, contents, argument("member"), order="rank")
         else:
             if removals := self._removals.get(number):
-                removed = f"(SELECT step, part, key, member FROM {removals} JOIN {rows} USING (pos))"
+                removed = f"(SELECT step, key, member FROM {removals} JOIN {rows} USING (pos))"
                 if kind.exclusive:
                     yield _each(removed, command(2, argument("key", after=[kind.remove])))
                 else:
                     yield _by_key(kind.remove, removed, argument("member"))
             score = argument("score") if index.scored else []
             yield from self._adding(kind.add, entries, score + argument("member"), width=1 + index.scored)
-        values = (
-            f"(SELECT DISTINCT step, part, value, {self._own_key(index.values_key)} AS key FROM {entries})"
-        )
+        values = f"(SELECT DISTINCT step, value, {self._own_key(index.values_key)} AS key FROM {entries})"
         yield from self._adding("SADD", values, argument("value"))
 
     def _events(self, rows: str) -> str:
@@ -112,7 +123,7 @@ class Commands:
         self, verb: str, rows: str, terms: Terms, *, width: int = 1, order: str = ""
     ) -> Iterator[str]:
         yield _by_key(verb, rows, terms, width, order)
-        yield from self._expiring(f"(SELECT DISTINCT step, part, key FROM {rows})")
+        yield from self._expiring(f"(SELECT DISTINCT step, key FROM {rows})")
 
     def _expiring(self, keys: str) -> Iterator[str]:
         if self._expires_at:
@@ -124,17 +135,10 @@ class Commands:
 
 
 def _each(rows: str, payload: str) -> str:
-    return f"SELECT step, part, {payload} AS payload, 1 AS commands FROM {rows}"
-
-
-def _by_row(verb: str, rows: str, conditions: list[str], width: int, arguments: list[Terms]) -> str:
-    """A command for each row, with `width` arguments for every condition that holds, unless none does."""
-    count = f"list_sum([{', '.join(f'({condition})::INTEGER' for condition in conditions)}])::INTEGER"
-    counted = f"(FROM (SELECT *, {count} AS n FROM {rows}) WHERE n > 0)"
-    return _each(counted, command(f"2 + {width} * n", argument("key", after=[verb]), *arguments))
+    return f"SELECT step, {payload} AS payload, 1 AS commands FROM {rows}"
 
 
 def _by_key(verb: str, rows: str, terms: Terms, width: int = 1, order: str = "") -> str:
     """One command for each key in a step, with `width` arguments from each row."""
     payload = command(f"2 + {width} * count(*)", argument("key", after=[verb]), joined(terms, order))
-    return f"{_each(rows, payload)} GROUP BY step, part, key"
+    return f"{_each(rows, payload)} GROUP BY step, key"

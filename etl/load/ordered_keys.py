@@ -28,7 +28,7 @@ class OrderedKeys:
         )
         damaged = "false"
         if diff.entries:
-            before = read_rows(engine, plan.target.server, index.layout, moving).relation
+            before = read_rows(engine, plan.target.server, index.layout, moving, binary_ok=True).relation
             stored = f"(SELECT DISTINCT *, {index.id_sql()} AS id FROM {diff.stored.entries.relation()})"
             entries += (
                 f" UNION ALL SELECT key, member, {ordering}, -1, moves_at "
@@ -59,7 +59,7 @@ class OrderedKeys:
 
     def writes(self, rows: str) -> tuple[str, str]:
         """For a window of changes: the keys that each step empties, and the ranked members it adds."""
-        steps = f"(SELECT pos, step, part, max(pos) OVER (PARTITION BY step, part) AS last FROM {rows})"
+        steps = f"(SELECT pos, step, part, max(pos) OVER (PARTITION BY step) AS last FROM {rows})"
         born = f"(FROM {self._entries} JOIN {steps} ON born = pos)"
         moved = f"(FROM {born} UNION ALL FROM {self._entries} JOIN {steps} ON dies = pos)"
         replaced = (

@@ -169,7 +169,7 @@ def _wrong_ids(number: int, diff: IndexDiff) -> str:
 
 def _needs_entries(target: Target, number: int, diff: IndexDiff) -> str:
     if diff.entries is None:
-        return f"{diff.index.column()} IS NOT NULL"
+        return diff.index.has_value_sql()
     if diff.index.kind.ordered and diff.index.spec.order:
         # Its place may change though its neighbours' ends up the same.
         return f"coalesce(w{number} OR d{target.hash_fields.index(diff.index.spec.order)}, false)"

@@ -19,6 +19,7 @@ from etl.load.job import Job
 from etl.load.options import LoadOptions
 from etl.load.ownership import Obstacle, obstacles
 from etl.load.permissions import check_permissions
+from etl.load.plan import make_plan
 from etl.load.stored_rows import read_rows
 from etl.load.summary import Difference, Summary
 from etl.load.writer import Writer
@@ -107,8 +108,7 @@ class Reconciliation:
             with job.timed():
                 writes.append(job.write(self._renew(job, writer)))
                 if not self._atomic:
-                    with self._progress.stage(f"{job.name}: writing", job.plan.size) as writer.on_rows:
-                        apply.apply(writer, writes[-1])
+                    self._apply(job, writer, writes[-1])
         if self._atomic:
             with jobs[0].timed(), self._progress.stage("writing one transaction"):
                 apply.apply_together(writer, writes)
@@ -154,6 +154,16 @@ class Reconciliation:
         jobs = list(self.jobs.values())
         earlier = [other.plan for other in jobs[: jobs.index(job)]]
         return obstacles(job.plan, earlier, self._tables, self._inventory, adopt=self._options.adopt)
+
+    def _apply(self, job: Job, writer: Writer, write: apply.Write) -> None:
+        with self._progress.stage(f"{job.name}: writing", job.plan.size) as writer.on_rows:
+            if apply.apply(writer, write, restore=True):
+                return
+            with Inventory(self._engine, self._server) as inventory:
+                rest = make_plan(job.plan.target, job.wanted, inventory)
+                for obstacle in obstacles(rest, [], self._tables, inventory, adopt=self._options.adopt):
+                    raise ServerError(f"while {job.name} was loading, it came to need keys {obstacle.what}")
+            apply.apply(writer, write._replace(plan=rest), restore=False)
 
     def _renew(self, job: Job, writer: Writer) -> int | None:
         """Move the table's deadline, and return it. Only a load of its own file moves it."""

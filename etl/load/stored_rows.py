@@ -40,7 +40,9 @@ def recorded_ids(engine: Engine, server: Server, layout: Layout, among: str | No
         yield partition, [id for id, is_member in zip(ids, found, strict=True) if is_member]
 
 
-def read_rows(engine: Engine, server: Server, layout: Layout, among: str | None) -> Rows:
+def read_rows(
+    engine: Engine, server: Server, layout: Layout, among: str | None, *, binary_ok: bool = False
+) -> Rows:
     """The recorded rows that are still there."""
     fields = list(layout.mapping.fields)
 
@@ -58,7 +60,7 @@ def read_rows(engine: Engine, server: Server, layout: Layout, among: str | None)
 
     columns = list(field_columns(layout.mapping).values())
     try:
-        table = engine.table_of("stored", ["id", *columns], chunks())
+        table = engine.table_of("stored", ["id", *columns], chunks(), binary_ok=binary_ok)
     except UnicodeEncodeError:
         raise DataError(
             f"a stored row of {layout.table} holds bytes that aren't UTF-8",

@@ -8,7 +8,8 @@ from etl.store.node import Node
 from etl.store.server import Server
 from etl.store.wire import Command, Refusal, pack, pack_all, raise_refusal
 
-_HEAD_START_BYTES = 1 << 17
+_HEAD_START_BYTES = 1 << 19
+_MOST_UNREAD_REPLIES = 20_000
 
 
 class Step(NamedTuple):
@@ -66,6 +67,11 @@ class Writer:
             self.write([table], step.partition, [step])
         self.flush()
 
+    @property
+    def met_new_key(self) -> bool:
+        """A RESTORE found that someone had made its key since the load looked."""
+        return any(lane.met_new_key for lane in self._lanes.values())
+
     def check_owner(self, table: str, partition: int) -> None:
         if self._server.call("GET", self._server.keys.owner(table, partition)) not in self._tokens:
             raise _taken_over()
@@ -103,6 +109,7 @@ class _Lane:
         self._unchecked_owners = 0
         self._queued = 0
         self._rows = 0
+        self.met_new_key = False
         try:
             # Where an ACL denies MULTI, the commands behind it would run one by one.
             self.wire.run([("MULTI",), ("EXEC",)])
@@ -120,7 +127,7 @@ class _Lane:
         self.wire.send(payload[:_HEAD_START_BYTES])
         self._catch_up()
         self.wire.send(payload[_HEAD_START_BYTES:])
-        self._queued = step.commands
+        self._queued += step.commands
         self._rows += step.rows
 
     def commit(self) -> None:
@@ -136,7 +143,12 @@ class _Lane:
         results = self.wire.read(self._unread + 1)[-1]
         if results is None:
             raise _taken_over()
-        raise_refusal(results)
+        try:
+            raise_refusal(results)
+        except Refusal:
+            if any(isinstance(result, Refusal) and result.code != "BUSYKEY" for result in results):
+                raise
+            self.met_new_key = True
         self._confirm(rows)
 
     def _catch_up(self) -> None:
@@ -146,8 +158,9 @@ class _Lane:
             self._unchecked_owners = 0
             if not self._tokens.issuperset(owners):
                 raise _taken_over()
-        self.wire.read(self._queued)
-        self._queued = 0
+        if self._queued > _MOST_UNREAD_REPLIES:
+            self.wire.read(self._queued)
+            self._queued = 0
 
 
 def _taken_over() -> BusyError:

@@ -133,6 +133,10 @@ class Keys:
         """A list of the last runs, newest first."""
         return self._own(0, table, "runs")
 
+    def scratch(self, table: str) -> str:
+        """Exists only inside a transaction that tries something out."""
+        return self._own(0, table, "scratch")
+
     def heartbeat(self, table: str) -> str:
         """Exists while a load is alive."""
         return self._own(0, table, "heartbeat")

@@ -82,8 +82,15 @@ class IndexLayout:
             return "''"
         if self.spec.split is None:
             return identity_sql(column, self.type)
-        parts = f"string_split({column}, {literal(self.spec.split)})"
-        return f"unnest(list_distinct([nullif(trim(piece, ' \t\n'), '') FOR piece IN {parts}]))"
+        return f"unnest({self._pieces_sql(self.spec.split)})"
+
+    def has_value_sql(self) -> str:
+        split = self.spec.split
+        return (
+            f"{self.column()} IS NOT NULL"
+            if split is None
+            else f"coalesce(len({self._pieces_sql(split)}), 0) > 0"
+        )
 
     def fold(self, value: str) -> str:
         """The form in which two values are the same to this index."""
@@ -149,3 +156,7 @@ class IndexLayout:
 
     def column(self) -> str:
         return field_columns(self.layout.mapping)[self.field]
+
+    def _pieces_sql(self, separator: str) -> str:
+        pieces = f"string_split({self.column()}, {literal(separator)})"
+        return f"list_distinct([nullif(trim(piece, ' \t\n'), '') FOR piece IN {pieces}])"

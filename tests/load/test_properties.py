@@ -21,7 +21,7 @@ def tables(draw):
         {
             "id": str(id),
             "city": draw(st.sampled_from(["", "Lyon", "LYON", "Le Mans", "Le.Mans", "東京", "{x}"])),
-            "tags": draw(st.sampled_from(["", "a", "a;b", "b;c;b"])),
+            "tags": draw(st.sampled_from(["", "a", "a;b", "b;c;b", ";"])),
             "mail": mail,
             "price": draw(st.sampled_from(["", "0", "-1.5", "18", "18.00", "7.25", "100"])),
             "note": draw(st.sampled_from(["", "*6", "-ERR x", "a\n*1\n$4\nPING", "é" * 70])),
