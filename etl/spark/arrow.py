@@ -15,6 +15,7 @@ DECIMAL_DIGITS = 38
 DECIMAL_SCALE = 18
 
 _CHUNK_BYTES = 64_000_000
+_PADDING = r"(?:\.|(\.[0-9]*[1-9]))0*(E.*)?$"
 
 
 def typed_batch(table: Table, schema: pa.Schema, columns: Sequence[Column]) -> pa.RecordBatch:
@@ -25,7 +26,7 @@ def typed_batch(table: Table, schema: pa.Schema, columns: Sequence[Column]) -> p
 
 def _typed(table: Table, field: pa.Field, texts: Column) -> pa.Array:
     try:
-        return pa.array(texts, pa.string()).cast(field.type)
+        return _cast(texts, field.type)
     except (pa.ArrowException, UnicodeError):
         decode(table, field.name, texts)
         misfit = next(text for text in texts if text is not None and not _fits(text, field.type))
@@ -35,9 +36,22 @@ def _typed(table: Table, field: pa.Field, texts: Column) -> pa.Array:
     )
 
 
+def _cast(texts: Column, type: pa.DataType) -> pa.Array:
+    array = pa.array(texts, pa.string())
+    if pa.types.is_decimal(type):
+        # Arrow's cast wraps around, with no error, where digits overflow 128 bits.
+        whole, scale = type.precision - type.scale, type.scale
+        fitting = rf"^-?(0|[0-9]{{0,{whole}}})(\.[0-9]{{0,{scale}}}0*)?$"
+        if not pc.all(pc.match_substring_regex(array, fitting), min_count=0).as_py():
+            raise pa.ArrowInvalid
+        if (pc.max(pc.binary_length(array)).as_py() or 0) > DECIMAL_DIGITS:
+            array = pc.replace_substring_regex(array, _PADDING, r"\1\2")
+    return array.cast(type)
+
+
 def _fits(text: str, type: pa.DataType) -> bool:
     try:
-        pa.array([text]).cast(type)
+        _cast([text], type)
     except pa.ArrowException:
         return False
     return True
@@ -69,4 +83,4 @@ def _unpadded(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column
     # Arrow spells zero and tiny values with an exponent, whose zeros must stay.
     texts = pc.replace_substring_regex(column.cast(pa.string()), r"^0E-[0-9]+$", "0")
-    return pc.replace_substring_regex(texts, r"(?:\.|(\.[0-9]*[1-9]))0*(E.*)?$", r"\1\2")
+    return pc.replace_substring_regex(texts, _PADDING, r"\1\2")

@@ -13,7 +13,7 @@ from etl.load.lock import Lock
 from etl.load.permissions import check_permissions
 from etl.load.publish import hide, with_token
 from etl.load.reshaping import is_reshaped, losses
-from etl.load.writer import Writer
+from etl.load.writer import Step, Writer
 from etl.mapping.model import Mapping
 from etl.spark.claims import opening_steps
 from etl.spark.job import LEASE_MILLISECONDS, WriteJob
@@ -21,6 +21,7 @@ from etl.spark.mappings import choose_mapping
 from etl.spark.options import Options
 from etl.store.catalog import Catalog, Record, Table
 from etl.store.layout import Layout
+from etl.store.server import Server
 
 FRAME = "the DataFrame"
 
@@ -90,6 +91,9 @@ def _opened(
     expires_at = previous.expires_at if previous and readable else expiry.new_deadline(server, layout.mapping)
     check_permissions(server, layout, expiring=bool(expires_at or layout.mapping.ttl))
     with Writer(server, token) as writer:
+        rows_before = catalog.row_count(layout)
+        if overwrite and readable:
+            rows_before = _before_failed_overwrites(server, writer, layout.table, rows_before)
         writer.write_each(layout.table, opening_steps(layout))
         if not readable:
             if stored:
@@ -111,10 +115,21 @@ def _opened(
         token=token,
         previous=previous,
         readable=readable,
-        rows_before=catalog.row_count(layout),
+        rows_before=rows_before,
         expires_at=expires_at,
         started=time.time(),
     )
+
+
+def _before_failed_overwrites(server: Server, writer: Writer, table: str, rows: int) -> int:
+    """The size for the delete guard. Else the rows that a refused job added would let it pass next time."""
+    key = server.keys.catalog(table)
+    success, noted_after, noted = server.call("HMGET", key, "loaded", "overwrite_after", "overwrite_rows")
+    if noted is not None and noted_after == (success or ""):
+        return min(int(noted), rows)
+    note = ("HSET", key, "overwrite_after", success or "", "overwrite_rows", rows)
+    writer.write_each(table, [Step.of(0, [note])])
+    return rows
 
 
 def _check_shape(stored: Table, layout: Layout, *, overwrite: bool) -> None:

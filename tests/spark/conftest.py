@@ -16,7 +16,6 @@ def spark(tmp_path_factory):
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         patch.setenv("SPARK_HOME", os.path.dirname(sys.modules["pyspark"].__file__))
-        patch.setenv("SPARK_WORKER_DIR", str(folder / "work"))
         patch.setenv("ETL_HOME", str(folder / "etl-home"))
         session = (
             sql.SparkSession.builder.master("local-cluster[2,1,1024]")

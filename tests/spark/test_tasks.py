@@ -17,6 +17,7 @@ pytestmark = pytest.mark.services
 pa = pytest.importorskip("pyarrow")
 
 from etl.spark import scoped  # noqa: E402
+from etl.spark.arrow import typed_batch  # noqa: E402
 from etl.spark.begin import begin  # noqa: E402
 from etl.spark.finish import abort, commit  # noqa: E402
 from etl.spark.task import write_task  # noqa: E402
@@ -168,6 +169,17 @@ def test_an_overwrite_deletes_only_at_its_commit_and_under_the_guard(server, sto
     assert server.client.scard(store._catalog.get("items").indexes["mail"].values_key(0)) == 5
 
 
+def test_the_rows_of_a_refused_overwrite_dont_get_it_through_next_time(store, start):
+    store.load(write_rows(make_rows(12)))
+    others = make_rows(200, start=100)
+    for _ in range(2):
+        with pytest.raises(etl.GuardError, match="delete 12 of 12 rows"):
+            run(start(overwrite=True), others)
+    store.load(write_rows(make_rows(12) + others))
+    run(start(overwrite=True), others)
+    assert len(store.query("items")) == 200
+
+
 def test_lost_claims_never_pass_for_rows_to_delete(server, store, start):
     store.load(write_rows(make_rows(5)))
     job = start(overwrite=True, allow_deletes="true")
@@ -304,3 +316,33 @@ def test_the_padding_of_a_read_decimal_is_not_stored(client, start):
     job = start(batch.column_names)
     commit(job, [write_task(job, 0, [batch])])
     assert [client.hmget(f"t:{text}", "read", "money") for text in texts] == [[it, "18.00"] for it in texts]
+
+
+def test_odd_columns_are_read_as_a_typed_file_is(client, start):
+    write(
+        MAPPING, "table: t\nid: id\nfields: {id: {}, void: {}, real: {type: decimal}, list: {}, text: {}}\n"
+    )
+    text = 'a,"b"\r\nc'
+    batch = pa.record_batch(
+        {"id": [7], "void": pa.nulls(1), "real": [1e-7], "list": [[1, 2]], "text": [text]}
+    )
+    job = start(batch.column_names)
+    commit(job, [write_task(job, 0, [batch])])
+    assert client.hgetall("t:7") == {"id": "7", "real": "0.0000001", "list": "[1,2]", "text": 'a,"b"\nc'}
+
+
+@pytest.mark.parametrize(
+    ("text", "type"),
+    [
+        ("1" * 21, (38, 18)),
+        ("6939711785573775638089117311754269", (38, 18)),
+        ("1" + "0" * 60, (38, 18)),
+        ("123.5", (3, 1)),
+        ("1.25", (3, 1)),
+    ],
+)
+def test_a_read_refuses_a_number_that_its_column_cant_hold(store, text, type):
+    write(MAPPING, "table: t\nid: id\nfields: {id: {}, n: {type: decimal}}\n")
+    store.load(write("t.csv", "id,n\na,1\n"), mapping=MAPPING)
+    with pytest.raises(etl.DataError, match="doesn't fit"):
+        typed_batch(store._catalog.get("t"), pa.schema({"n": pa.decimal128(*type)}), [["1", None, text]])
