@@ -1,5 +1,6 @@
 """The errors that `etl` raises. Each knows its exit code and says what to do next."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
@@ -9,8 +10,14 @@ PROBLEMS_SHOWN = 20
 _LONGEST_VALUE_SHOWN = 60
 
 
+def without_passwords(text: str) -> str:
+    """A URL can turn up wherever a file or a table was expected, as when --url is left out."""
+    return re.sub(r"(:/+[^\s/:@]*:)\S*@", r"\1***@", text) if "@" in text else text
+
+
 def quoted(value: str) -> str:
     """A user's value as it appears in a message: in quotes, escaped, and cut when long."""
+    value = without_passwords(value[: 20 * _LONGEST_VALUE_SHOWN])
     return repr(value if len(value) <= _LONGEST_VALUE_SHOWN else value[:_LONGEST_VALUE_SHOWN] + "…")
 
 
@@ -60,10 +67,10 @@ class EtlError(Exception):
         problems: Sequence[Problem] = (),
         problem_count: int | None = None,
     ) -> None:
-        super().__init__(message)
-        self.message = message
-        self.hint = hint
-        self.file = file
+        self.message = without_passwords(message)
+        super().__init__(self.message)
+        self.hint = hint and without_passwords(hint)
+        self.file = file and without_passwords(file)
         self.line = line
         self.column = column
         self.problems = tuple(problems)

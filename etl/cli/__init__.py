@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from etl.cli.terminal import say
-from etl.errors import EtlError
+from etl.cli.terminal import say, until_pipe_closes
+from etl.errors import EtlError, without_passwords
 
 # Each command's module is imported only when it runs.
 _MODULES = {
@@ -43,19 +43,17 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """The one place where an error becomes a message and an exit code."""
         try:
-            try:
+            with until_pipe_closes():
                 return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()
         except EtlError as error:
             say(f"Error: {error}")
             ctx.exit(error.exit_code)
-        except BrokenPipeError:
-            # The reader has all it wants, as with `| head`.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            ctx.exit(0)
+        except click.UsageError as error:
+            error.message = without_passwords(error.message)
+            raise
         except OSError as error:
-            say(f"Error: {error.filename}: {error.strerror}" if error.filename else f"Error: {error}")
+            reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+            say(f"Error: {without_passwords(reason)}")
             ctx.exit(1)
 
 

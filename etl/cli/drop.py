@@ -4,7 +4,7 @@ import click
 
 from etl.cli.options import open_store, server_options
 from etl.cli.stopping import stoppable
-from etl.cli.terminal import can_ask
+from etl.cli.terminal import can_ask, confirm
 from etl.errors import GuardError, counted
 
 
@@ -25,7 +25,9 @@ def drop(table: str, yes: bool, quiet: bool, url: str | None, namespace: str | N
     store = open_store(url, namespace, quiet=quiet)
     if not yes:
         what = f"{table} and its {counted(store.status(table)[0].rows, 'row')} from {store.address}"
-        if not (can_ask() and click.confirm(f"Remove {what}?", err=True)):
+        with stoppable("Nothing was written."):
+            yes = can_ask() and confirm(f"Remove {what}?")
+        if not yes:
             raise GuardError(f"this would remove {what}", hint="Nothing was written. Add --yes to go ahead.")
     with stoppable("Run the command again to finish the drop."):
         rows = store.drop(table)

@@ -7,7 +7,7 @@ import click
 from etl.cli.options import open_store, server_options, source_options
 from etl.cli.stopping import stoppable
 from etl.cli.summaries import counts, print_json, print_rejects, print_summary
-from etl.cli.terminal import can_ask, escaped, say
+from etl.cli.terminal import can_ask, confirm, say
 from etl.errors import GuardError
 from etl.load.runs import EXIT_WITH_REJECTS
 
@@ -48,7 +48,7 @@ def load(
     dry_run = options["dry_run"]
     if can_ask() and not (options["allow_deletes"] or dry_run):
         options["allow_deletes"] = _ask
-    with stoppable("Every row is whole, and the next load finishes the job."):
+    with stoppable("Any rows written are whole, and the next load does the rest."):
         report = open_store(url, namespace, quiet=quiet).load(*paths, **options)
     for summary in report:
         if as_json:
@@ -68,4 +68,4 @@ def load(
 
 
 def _ask(reason: str) -> bool:
-    return click.confirm(escaped(f"{reason[0].upper()}{reason[1:]}. Delete them?"), err=True)
+    return confirm(f"{reason[0].upper()}{reason[1:]}. Delete them?")

@@ -8,7 +8,7 @@ import msgspec
 
 from etl.cli.options import open_store, server_options
 from etl.cli.output import print_rows
-from etl.cli.terminal import say
+from etl.cli.terminal import say, until_pipe_closes
 from etl.errors import EXIT_UNHEALTHY, UsageError
 from etl.load.runs import Run
 from etl.load.status import TableStatus
@@ -49,13 +49,14 @@ def status(
         raise UsageError("--json and --prometheus don't go together")
     store = open_store(url, namespace)
     found = store.status(*tables, max_age=max_age)
-    if as_json:
-        for table in found:
-            click.echo(msgspec.json.encode(table))
-    elif prometheus:
-        click.echo("\n".join(_metrics(found, store.namespace)))
-    elif found:
-        _print_tables(found, with_runs=bool(tables))
+    with until_pipe_closes():
+        if as_json:
+            for table in found:
+                click.echo(msgspec.json.encode(table))
+        elif prometheus:
+            click.echo("\n".join(_metrics(found, store.namespace)))
+        elif found:
+            _print_tables(found, with_runs=bool(tables))
     if not found:
         say(f"There are no tables on {store.address}.")
     if check and not (found and all(table.healthy for table in found)):

@@ -1,19 +1,20 @@
 """Prints what a load did, would do, or found."""
 
+import json
+
 import click
 import msgspec
 
-from etl.cli.terminal import escaped, say
+from etl.cli.terminal import escaped, say, until_pipe_closes
 from etl.errors import PROBLEMS_SHOWN, counted, quoted
 from etl.load.summary import Difference, Summary
 
 
 def print_json(summary: Summary) -> None:
-    import json
-
     record = msgspec.to_builtins(msgspec.structs.replace(summary, problems=()))
     record["problems"] = [problem._asdict() for problem in summary.problems]
-    click.echo(json.dumps(record))
+    with until_pipe_closes():
+        click.echo(json.dumps(record))
 
 
 def print_summary(summary: Summary, outcome: str) -> None:
@@ -25,7 +26,9 @@ def print_summary(summary: Summary, outcome: str) -> None:
         lines.append(f"  columns left out: {', '.join(summary.unmapped)}")
     lines += [f"  {line}" for note in summary.notes for line in note.splitlines()]
     lines += [f"  {_spelled(difference)}" for difference in summary.differences]
-    click.echo("\n".join(map(escaped, lines)))
+    # The exit code matters more than the text.
+    with until_pipe_closes():
+        click.echo("\n".join(map(escaped, lines)))
 
 
 def print_rejects(summary: Summary) -> None:

@@ -13,6 +13,7 @@ from etl.load.batches import Batches, rows_a_step
 from etl.load.expiry import check_in_time
 from etl.load.plan import Plan
 from etl.load.publish import hide, publish, raise_version
+from etl.load.restore import can_restore
 from etl.load.stored_rows import listed
 from etl.load.writer import Step, Writer
 from etl.store.catalog import Record
@@ -96,11 +97,7 @@ def apply(writer: Writer, write: Write, *, restore: bool) -> bool:
 
 
 def _worth_restoring(plan: Plan) -> bool:
-    if is_small(plan) or not plan.all_new:
-        return False
-    from etl.load.restore import can_restore
-
-    return can_restore(plan.target)
+    return plan.all_new and not is_small(plan) and can_restore(plan.target)
 
 
 @contextmanager

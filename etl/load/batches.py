@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from etl.load import restore
 from etl.load.commands import Commands
 from etl.load.ordered_keys import OrderedKeys
 from etl.load.plan import Plan
@@ -12,6 +13,7 @@ from etl.load.writer import Step
 _ROWS_A_STEP = 4_000
 _BYTES_A_STEP = 2_000_000
 _STEPS_A_WINDOW = 24
+_BYTES_A_WINDOW = 50_000_000
 # Coprime to the number of partitions, so that one step after another goes to another primary.
 _PARTITION_STRIDE = 27
 
@@ -29,8 +31,6 @@ class _Parts:
 
     def step(self) -> Step:
         if self.dumps:
-            from etl.load import restore
-
             self.payloads.insert(0, restore.commands(self.heads, self.dumps))
         return Step(self.partition, b"".join(self.payloads), self.commands + len(self.dumps), self.rows)
 
@@ -60,9 +60,11 @@ class Batches:
         if plan.linked:
             yield self._steps(f"(FROM {changes} WHERE linked)", plan.linked)
             changes = f"(FROM {changes} WHERE NOT linked)"
-        size = self._rows_a_step * _STEPS_A_WINDOW
+        size = max(
+            self._rows_a_step, min(_ROWS_A_STEP * _STEPS_A_WINDOW, _BYTES_A_WINDOW // plan.sizes.row_bytes)
+        )
         # The server has nothing to do until the first window is ready.
-        for window in plan.target.engine.windows(changes, size, first=max(size // 8, self._rows_a_step * 3)):
+        for window in plan.target.engine.windows(changes, size, first=self._rows_a_step * 3):
             yield self._steps(window, self._rows_a_step)
 
     def _steps(self, window: str, rows_a_step: int) -> Iterator[Step]:
@@ -74,19 +76,12 @@ class Batches:
         narrow = engine.table("window", f"SELECT {commands.key_columns}, {step} AS step FROM {window}")
         wide = f"(FROM {window} JOIN (SELECT pos, step FROM {narrow}) USING (pos))"
         steps: dict[int, _Parts] = defaultdict(_Parts)
-        if self._restoring:
-            from etl.load import restore
-
-            layout = self._plan.target.layout
-            names = list(layout.mapping.fields)
-            fitting = f"(FROM {wide} WHERE {restore.fits_sql(names)})"
-            wide = f"(FROM {wide} WHERE NOT {restore.fits_sql(names)})"
-            dumps = restore.dumps_sql(names, fitting, layout.row_key_sql())
-            for number, head, dump in engine.rows(f"SELECT step, head, dump FROM {dumps}"):
-                parts = steps[number]
-                parts.heads.append(head)
-                parts.dumps.append(dump)
-        for number, payload, count in engine.rows(commands.for_hashes(wide)):
+        dumps, others = restore.divided(self._plan, wide) if self._restoring else (None, wide)
+        for number, head, dump in engine.rows(f"SELECT step, head, dump FROM {dumps}") if dumps else ():
+            parts = steps[number]
+            parts.heads.append(head)
+            parts.dumps.append(dump)
+        for number, payload, count in engine.rows(commands.for_hashes(others)) if others else ():
             parts = steps[number]
             parts.payloads.append(payload)
             parts.commands += count
@@ -106,5 +101,6 @@ class Batches:
 
 def rows_a_step(plan: Plan) -> int:
     """Few enough that a transaction holds up other clients only briefly."""
-    weight = plan.row_bytes + 40 * len(plan.indexes)
+    # Setting each field of a compact hash searches those before it.
+    weight = plan.sizes.row_bytes + plan.sizes.fields_set**2 // 4 + 100 * len(plan.indexes)
     return max(1, min(_ROWS_A_STEP, _BYTES_A_STEP // weight))

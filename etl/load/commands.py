@@ -128,6 +128,9 @@ class Commands:
     def _expiring(self, keys: str) -> Iterator[str]:
         if self._expires_at:
             yield _each(keys, command(3, argument("key", after=["PEXPIREAT"]), fixed(str(self._expires_at))))
+        elif self._plan.conflicts.shared:
+            # A key that was there before it became ours may have been set to expire.
+            yield _each(keys, command(2, argument("key", after=["PERSIST"])))
 
     def _own_key(self, key_of: Callable[[int], str]) -> str:
         keys = [literal(key_of(partition)) for partition in self._layout.keys.partitions]

@@ -7,6 +7,7 @@ from etl.load.existing import Conflicts, existing_keys
 from etl.load.inventory import Inventory
 from etl.load.pages import Members, ask_each
 from etl.load.retired import Retired
+from etl.load.sizes import Sizes
 from etl.load.spool import Spool
 from etl.load.stored_rows import listed, recorded_ids
 from etl.load.target import Target
@@ -25,7 +26,7 @@ class RowDiff:
 def diff_rows(
     target: Target,
     wanted: Wanted,
-    row_bytes: int,
+    sizes: Sizes,
     inventory: Inventory,
     retired: Retired,
     conflicts: Conflicts,
@@ -66,7 +67,7 @@ def diff_rows(
     absent = engine.table("absent", f"FROM {added} ANTI JOIN {present} USING (pos)")
     absent_count = engine.count(absent)
     compared = f"(FROM {rows} ANTI JOIN {absent} USING (pos))" if absent_count else rows
-    differing = differing_rows(target, compared, wanted.count - absent_count, row_bytes, conflicts.wrong_type)
+    differing = differing_rows(target, compared, wanted.count - absent_count, sizes, conflicts.wrong_type)
     if taken:
         conflicts.foreign.append(
             f"(SELECT key FROM {new_keys} SEMI JOIN {taken} USING (key) "

@@ -47,6 +47,13 @@ def check_deletes(
         raise GuardError(message, hint="Nothing was written. If the file is right, add --allow-deletes.")
 
 
+def empty_after_expiry(expired: Table) -> GuardError:
+    return GuardError(
+        f"table {expired.table} has expired, and the file has no rows to bring it back",
+        hint="Nothing was written. If the table is meant to be empty, add --allow-deletes.",
+    )
+
+
 def check_remap(stored: Table | None, layout: Layout) -> None:
     if stored and (found := losses(stored, layout)):
         raise GuardError(
@@ -56,9 +63,10 @@ def check_remap(stored: Table | None, layout: Layout) -> None:
         )
 
 
-def check_mergeable(stored: Table, mapping: Mapping) -> None:
+def check_mergeable(stored: Table, mapping: Mapping, rows: int = 0) -> None:
     """For a table that can't be read: a delta alone must not pass for the whole of it."""
-    if mapping.mode == "merge" if stored.ready else stored.record.merging:
+    finishes = stored.record.merging and rows >= stored.record.merge_rows
+    if mapping.mode == "merge" if stored.ready else finishes:
         return
     state = "expired" if stored.ready else "unfinished"
     raise GuardError(

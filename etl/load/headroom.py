@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from etl.errors import GuardError
 from etl.load.plan import Plan
+from etl.load.sizes import COMPACT_VALUE_BYTES
 from etl.store.node import Node
 from etl.store.server import Server
 
 _KEY_BYTES = 110
-_COMPACT_VALUE_BYTES = 64
 _LOOSE_FIELD_BYTES = 56
 _SET_MEMBER_BYTES = 50
 _ALLOCATOR_SLACK = 1.15
@@ -30,7 +30,7 @@ def check_headroom(
         if growth is None:
             growth = sum(_growth(plan) for plan in plans if plan.size)
         queues = [
-            _QUEUE_FACTOR * rows * plan.row_bytes for plan, rows in zip(plans, rows_queued, strict=True)
+            _QUEUE_FACTOR * rows * plan.sizes.row_bytes for plan, rows in zip(plans, rows_queued, strict=True)
         ]
         needed = growth * partitions / len(keys.partitions) + (sum if together else max)(queues)
         if needed > max(limit - used, 0):
@@ -65,7 +65,7 @@ def _growth(plan: Plan) -> float:
     target = plan.target
     engine, names = target.engine, list(target.layout.mapping.fields)
     columns = [f"f{n}" for n in range(len(names))]
-    loose = f"greatest({', '.join(f'strlen({column})' for column in columns)}) > {_COMPACT_VALUE_BYTES}"
+    loose = f"greatest({', '.join(f'strlen({column})' for column in columns)}) > {COMPACT_VALUE_BYTES}"
     overheads = ", ".join(
         f"constant_or_null({len(name) + 4}, {column}) + field_bytes"
         for name, column in zip(names, columns, strict=True)

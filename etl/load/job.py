@@ -17,7 +17,7 @@ from etl.load.inventory import Inventory
 from etl.load.options import LoadOptions
 from etl.load.plan import Plan, make_plan
 from etl.load.publish import with_token
-from etl.load.reshaping import is_reshaped
+from etl.load.reshaping import is_reshaped, same_ids
 from etl.load.stored_rows import read_rows
 from etl.load.summary import Summary
 from etl.load.target import Target
@@ -41,6 +41,7 @@ class Job:
         self.name = name
         self.stored = catalog.find(name)
         self.readable = self.stored is not None and catalog.is_readable(self.stored)
+        self._expired = self.stored is not None and self.stored.ready and not self.readable
         self.extract: Extract | None = None
         self.rejects_file: Path | None = None
         self._engine = engine
@@ -73,10 +74,7 @@ class Job:
         """Rows that no file has get new keys, so a load that stopped halfway couldn't be run again."""
         if not (self.merging and self.stored):
             return False
-        id_fields = [
-            [it.fields[name].type for name in it.id] + [*it.id] for it in (self.stored.mapping, self.mapping)
-        ]
-        return self.stored.rows != self.layout.rows or id_fields[0] != id_fields[1]
+        return self.stored.rows != self.layout.rows or not same_ids(self.stored, self.layout)
 
     @contextmanager
     def timed(self) -> Iterator[None]:
@@ -87,7 +85,7 @@ class Job:
     def transform(self, other_table: Callable[[str], Rows | None]) -> None:
         stored = self.stored
         if self.merging and stored and not self.readable:
-            guards.check_mergeable(stored, self.mapping)
+            guards.check_mergeable(stored, self.mapping, self._records())
         if self.moves_stored_rows and self._server.keys.cluster:
             raise UsageError(
                 "on a cluster, a merge can't change the id or the row key",
@@ -124,19 +122,18 @@ class Job:
 
     def check_deletes(self) -> None:
         plan, stored = self.plan, self.stored
-        if not stored or not (plan.deleted or plan.retired.row_count):
+        if stored and self._expired and not self.wanted.count and self._options.allow_deletes is not True:
+            raise guards.empty_after_expiry(stored)
+        if not stored or not plan.vanished:
             return
-        size = self._catalog.row_count(self.layout)
-        deleted = plan.deleted
-        if not self.readable or self.reshaped:
-            # Rows that move to new ids or keys aren't deleted; after a stop, some are in both places.
-            size = max(size, plan.retired.row_count)
-            moving = stored.record.retired or stored.mapping.id != self.mapping.id or plan.retired.row_count
-            deleted = max(max(deleted, plan.retired.row_count) - self.wanted.count, 0) if moving else deleted
+        deleted, size = plan.vanished, self._rows_before()
+        if any(not same_ids(earlier, self.layout) for earlier in stored.layouts):
+            # Under new ids every row may be another, so only the table's size can tell.
+            deleted = max(size - self.wanted.count, 0)
         guards.check_deletes(
             self.mapping,
             deleted,
-            size,
+            max(size, deleted),
             no_rows=not self.wanted.count and not self.merging,
             cut_off=stored.record.final_line_end and not self._final_line_end(),
             allow=self._options.allow_deletes,
@@ -159,18 +156,23 @@ class Job:
         retired = previous.retired if previous else ()
         if previous and self.reshaped and previous.mapping not in retired:
             retired = (previous.mapping, *retired)
-        return Write(
-            self.plan, record, msgspec.structs.replace(record, retired=retired, merging=self.merging)
+        meanwhile = msgspec.structs.replace(
+            record,
+            retired=retired,
+            rows_before=self._rows_before(),
+            merging=self.merging,
+            merge_rows=previous.merge_rows if previous and not self._expired else self._records(),
         )
+        return Write(self.plan, record, meanwhile)
 
     def summary(self) -> Summary:
         plan, wanted, extract = self.plan, self.wanted, self.extract
         return Summary(
             table=self.name,
             read=wanted.read,
-            added=plan.added,
-            changed=plan.changed,
-            deleted=plan.deleted + plan.retired.row_count,
+            added=plan.added - plan.moved,
+            changed=plan.changed + plan.moved,
+            deleted=plan.vanished,
             unchanged=wanted.count - plan.added - plan.changed,
             rejected=wanted.rejected,
             seconds=round(self._seconds, 3),
@@ -183,6 +185,16 @@ class Job:
             problems=tuple(wanted.problems),
             rejects_file=str(self.rejects_file) if self.rejects_file else None,
         )
+
+    def _records(self) -> int:
+        return sum(cells.count for cells in self.extract.files) if self.extract else 0
+
+    def _rows_before(self) -> int:
+        """After a stopped change of mapping, rows may be under their old keys, their new ones or both."""
+        if not self.stored:
+            return 0
+        record = self.stored.record
+        return record.rows_before if record.retired else self._catalog.row_count(self.stored)
 
     def _recipe_changed(self) -> bool:
         """Whether rows that a delta doesn't name could get other values, or no longer belong."""

@@ -26,3 +26,9 @@ def losses(old: Layout, new: Layout) -> list[str]:
 def is_reshaped(old: Layout, new: Layout) -> bool:
     """Whether rows written under one would give wrong answers under the other."""
     return bool(losses(old, new) or losses(new, old))
+
+
+def same_ids(old: Layout, new: Layout) -> bool:
+    """Whether a row has the same id under both."""
+    one, other = ([(name, it.mapping.fields[name].type) for name in it.mapping.id] for it in (old, new))
+    return one == other

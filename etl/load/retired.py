@@ -31,6 +31,17 @@ class Retired:
                 keys = f"(FROM {keys} ANTI JOIN {retired} USING (key))"
         return keys
 
+    def moves(self, wanted_rows: str, changes: str) -> tuple[int, int]:
+        """How many rows are added only because their key moves, and how many go with no new key."""
+        if not self.row_count:
+            return 0, 0
+        ids = " UNION ".join(f"SELECT DISTINCT id FROM {ids.relation('id')}" for _, ids in self._rows)
+        added = f"id IN (SELECT id FROM {changes} WHERE op = 'add')"
+        known = f"SELECT id FROM {wanted_rows} UNION ALL SELECT id FROM {changes} WHERE op = 'delete'"
+        select = f"SELECT count(*) FILTER ({added}), count(*) FILTER (id NOT IN ({known})) FROM ({ids})"
+        ((moved, left),) = self._target.engine.rows(select)
+        return moved, left
+
     def index_steps(self) -> Iterator[Step]:
         """These come first: a new index may want one of the keys, with another type."""
         for index, values in self._indexes:

@@ -60,6 +60,10 @@ def last_success(server: Server, table: str) -> Run | None:
     return run and msgspec.json.decode(run, type=Run)
 
 
+def last_run_failed(server: Server, table: str) -> bool:
+    return not server.call("HEXISTS", server.keys.catalog(table), "ok")
+
+
 def was_loaded_from(server: Server, table: str, files: Sequence[str]) -> bool:
     run = last_success(server, table)
     return bool(run and run.summary and set(run.summary.files) & set(files))
@@ -67,10 +71,10 @@ def was_loaded_from(server: Server, table: str, files: Sequence[str]) -> bool:
 
 def _record(server: Server, table: str, run: Run) -> None:
     key, text = server.keys.runs(table), msgspec.json.encode(run)
-    commands: list[Command] = [("LPUSH", key, text), ("LTRIM", key, 0, RUNS_KEPT - 1)]
-    if run.summary:
-        commands.append(("HSET", server.keys.catalog(table), "loaded", text))
-    server.run(key, commands)
+    catalog = server.keys.catalog(table)
+    # A full server refuses the run itself, but still takes the HDEL that marks the failure.
+    mark: Command = ("HSET", catalog, "loaded", text, "ok", 1) if run.summary else ("HDEL", catalog, "ok")
+    server.run(key, [mark, ("LPUSH", key, text), ("LTRIM", key, 0, RUNS_KEPT - 1)])
 
 
 def _now() -> datetime:

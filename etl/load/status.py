@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from etl.load.runs import Run, last_runs, last_success
+from etl.load.runs import Run, last_run_failed, last_runs, last_success
 from etl.mapping.durations import parse_duration
 from etl.store.catalog import Catalog, Table
 
@@ -39,7 +39,7 @@ def table_status(catalog: Catalog, table: Table, max_age: str | None) -> TableSt
         ("unfinished", not table.ready and not alive),
         ("expired", table.ready and not alive and not catalog.is_readable(table)),
         ("interrupted", owner and not alive),
-        ("failed", runs and runs[0].error),
+        ("failed", runs and last_run_failed(server, name)),
         ("overdue", late),
         ("loading", alive),
         ("ok", True),

@@ -25,8 +25,12 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """The lookup fields that the file supplied itself."""
     final_line_end: bool = False
     """The last file ended with a line end."""
+    rows_before: int = 0
+    """How many rows the table had when the unfinished load began."""
     merging: bool = False
     """The unfinished load is a merge, so another merge may finish it."""
+    merge_rows: int = 0
+    """If that merge is the table's first load, its size: a smaller one is a delta, not the same job."""
     expires_at: int | None = None
     """When every key of the table expires, in milliseconds on the server's clock."""
 

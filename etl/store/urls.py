@@ -1,5 +1,6 @@
 """Turns a URL or a redis-py client into connection settings, and names a server without its password."""
 
+import os
 import re
 from typing import Any
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from etl.errors import UsageError
 Settings = dict[str, Any]
 
 _FORMS = "Use redis://HOST:PORT/DB, rediss://HOST:PORT/DB, unix:///PATH or the word private."
+_LARGEST_OPTION = 1_000_000
 _CREDENTIALS = ("username", "password", "credential_provider")
 _PLACE = ("host", "port", "path", "db")
 
@@ -30,6 +32,12 @@ def settings_of_url(url: str) -> Settings:
         raise _malformed("the server's URL names no host or socket")
     if parts.scheme != "unix" and not re.fullmatch(r"/?[0-9]*", parts.path):
         raise _malformed("the database in the server's URL is not a number")
+    for name in ("socket_timeout", "socket_connect_timeout", "timeout", "max_connections"):
+        if not 0 < settings.get(name, 1) < _LARGEST_OPTION:
+            raise UsageError(f"{name} in the server's URL must be above 0 and below {_LARGEST_OPTION:,}")
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in settings and not os.path.isfile(settings[name]):
+            raise UsageError(f"{name} in the server's URL names no file", hint="Give its absolute path.")
     return settings
 
 

@@ -112,3 +112,20 @@ def test_a_replica_verifies_but_refuses_loads(cli, rows):
         wait_until(lambda: cli("verify", "items.csv", "--url", copy.url).exit_code == 0)
         result = cli("load", "items.csv", "--url", copy.url)
         assert result.exit_code == 1 and "replica" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "command", ["load items.csv", "query", "status", "drop items", "get items", "cron", "init", ""]
+)
+def test_a_url_in_the_wrong_place_is_not_repeated(cli, client, rows, command):
+    cli("load", "items.csv")
+    result = cli(*command.split(), "redis://me:sesame@127.0.0.1:1")
+    assert result.exit_code != 0
+    assert "sesame" not in result.output + str(dump(client, own_keys=True))
+
+
+@pytest.mark.parametrize(
+    "option", ["socket_timeout=-1", "timeout=nan", "max_connections=0", "ssl_ca_certs=none", "what=1"]
+)
+def test_a_wrong_option_in_the_url(cli, server, option):
+    assert cli("status", "--url", f"{server.url}?{option}").exit_code == 2

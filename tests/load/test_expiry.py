@@ -38,8 +38,9 @@ def test_an_expired_table_is_gone_and_says_so(cli, client):
     assert query.exit_code == 1 and "expired" in query.stderr
     assert cli("status", "--check").exit_code == 7
     assert cli("load", "items.csv", "--merge").exit_code == 5
+    assert cli("load", write_rows([])).exit_code == 5
     write_mapping(ttl="1h")
-    assert "20 added" in cli("load", "items.csv").stdout
+    assert "20 added" in cli("load", write_rows(make_rows(20))).stdout
 
 
 def test_a_table_that_expires_between_reading_and_writing_is_loaded_whole(store, client):

@@ -1,5 +1,7 @@
 """Each guard exits 5, writes nothing, and names the way past it."""
 
+from unittest.mock import Mock
+
 import pytest
 
 import etl
@@ -204,6 +206,51 @@ def test_a_table_loaded_by_url_is_not_loaded_into_the_private_server_by_accident
     try:
         result = cli("load", "items.csv")
         assert result.exit_code == 2 and server.url in result.stderr and "--url private" in result.stderr
+        assert "--url private" not in cli("cron", "items.csv").stdout
         assert cli("load", "items.csv", "--url", "private").exit_code == 0
     finally:
         cli("server", "stop")
+
+
+@pytest.mark.parametrize("change", [{}, {"key": "row:{id}"}, {"id": "mail"}])
+@pytest.mark.usefixtures("tiny_batches")
+def test_a_stopped_change_of_mapping_leaves_the_delete_guard_on(store, refused, monkeypatch, change):
+    write_mapping(without=["tag"])
+    store.load(write_rows(make_rows(40)))
+    write_mapping(**change)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("etl.load.apply.check_in_time", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("etl.load.retired.Retired.row_steps", lambda *_: [])
+        store.load("items.csv", remap=True)
+    assert "20 of 40 rows" in refused(write_rows(make_rows(20)))
+    assert store.load(write_rows(make_rows(40))).deleted == 0
+
+
+def test_rows_that_move_to_new_keys_are_changed_and_those_that_do_not_are_deleted(store, refused):
+    write_mapping()
+    store.load(write_rows(make_rows(40)))
+    write_mapping(key="row:{id}")
+    assert "40 of 40 rows" in refused(write_rows(make_rows(40, start=100)), "--remap")
+    report = store.load(write_rows(make_rows(40, start=3)), remap=True)
+    assert (report.added, report.changed, report.deleted) == (2, 38, 2)
+
+
+def test_a_key_that_becomes_ours_no_longer_expires(store, client):
+    write_mapping()
+    client.hset("item:1", "visits", 3)
+    client.sadd("items-tag:v0", "1", "2")
+    for key in client.keys():
+        client.expire(key, 500)
+    store.load(write_rows(make_rows(2)), adopt=True)
+    assert {client.ttl(key) for key in client.keys()} == {-1}
+
+
+@pytest.mark.usefixtures("tiny_batches")
+def test_a_delta_does_not_pass_for_a_merge_tables_unfinished_first_load(store, refused, monkeypatch):
+    write_mapping(mode="merge")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("etl.load.apply.check_in_time", Mock(side_effect=KeyboardInterrupt))
+        store.load(write_rows(make_rows(20)))
+    assert "unfinished" in refused(write_rows(make_rows(2)))
+    store.load(write_rows(make_rows(20)))
+    assert store.count("items") == 20

@@ -228,3 +228,21 @@ def test_reloading_a_table_refreshes_its_copies_and_guards_references(store, cli
     with pytest.raises(etl.DataError, match="kinds"):
         store.load(write("kinds.csv", "id,name\nb,Bun\n"))
     assert dump(client) == before
+
+
+def test_wide_rows_are_compared_whatever_their_field_order(store, client):
+    names = ["id", *(f"c{n}" for n in range(30))]
+    write("m.yaml", f"{{table: t, id: id, fields: {{{', '.join(f'{name}: {{}}' for name in names)}}}}}")
+    rows = [{"id": str(n), "c3": "*2" * (n == 5), "c7": "x", "c9": "y"} for n in range(8)]
+    store.load(write_rows(rows, "t.csv", names), mapping="m.yaml")
+    before = dump(client)
+    client.hdel("t:1", "c7")
+    client.hset("t:1", mapping={"theirs": "z", "c7": "x"})
+    assert store.verify("t.csv", mapping="m.yaml").equal
+    client.hset("t:2", "c20", "stray")
+    client.delete("t:3")
+    for rows_in_file in (rows[:5], rows):
+        report = store.verify(write_rows(rows_in_file, "t.csv", names), mapping="m.yaml")
+        assert (report.added, report.changed) == (1, 1)
+    store.load("t.csv", mapping="m.yaml")
+    assert dump(client) == before | {"t:1": before["t:1"] | {"theirs": "z"}}

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.load.model import make_rows, write_mapping, write_rows
-from tests.support import on_both, write
+from tests.support import ETL, on_both, write
 from tests.support.servers import RedisServer, wait_until
 
 
@@ -77,11 +77,54 @@ def test_the_crontab_line_has_no_password(cli):
         result = cli("cron", write_rows(make_rows(3)), "--url", url)
         assert "sesame" not in result.output
         assert run_as_cron(result.stdout).returncode == 2
-        write(Path(os.environ["ETL_HOME"], "redis-url"), url)
+        write(Path(os.environ["ETL_HOME"], f"redis-127-0-0-1-{server.port}-0.url"), url)
         assert run_as_cron(result.stdout).returncode == 0
         assert server.client.exists("item:3")
 
 
-@pytest.mark.parametrize("arguments", [["missing.csv"], ["-"], [".", "--schedule", "* * * * *; rm x"]])
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["missing.csv"],
+        ["-"],
+        [".", "--schedule", "* * * * *; rm x"],
+        [".", "--schedule", "0 24 * * *"],
+        [__file__, "--files", "latest"],
+    ],
+)
 def test_cron_refuses_what_could_not_work(cli, arguments):
     assert cli("cron", *arguments).exit_code == 2
+
+
+def test_a_load_that_a_full_server_refused_shows_as_failed(cli):
+    write_mapping()
+    with RedisServer() as full:
+        cli("load", write_rows(make_rows(3)), "--url", full.url)
+        full.client.config_set("maxmemory", 1)
+        assert cli("load", "items.csv", "--url", full.url).exit_code == 5
+        assert cli("status", "--check", "--url", full.url).exit_code == 7
+
+
+@pytest.mark.parametrize("command", [["verify", "items.csv"], ["status", "--check"]])
+def test_the_exit_code_survives_a_closed_pipe(cli, command):
+    write_mapping()
+    cli("load", write_rows(make_rows(30)))
+    cli("load", write_rows(make_rows(3)))
+    reader, writer = os.pipe()
+    os.close(reader)
+    result = subprocess.run([*ETL, *command], stdout=writer, stderr=subprocess.PIPE)
+    os.close(writer)
+    assert (result.returncode, result.stderr) == (7, b"")
+
+
+@pytest.mark.parametrize(("answer", "code", "rows"), [(b"y\n", 0, 3), (b"\n", 5, 30), (b"\x04", 5, 30)])
+def test_a_terminal_is_asked_about_deletes(cli, store, answer, code, rows):
+    write_mapping()
+    cli("load", write_rows(make_rows(30)))
+    ours, theirs = os.openpty()
+    os.write(ours, answer)
+    result = subprocess.run([*ETL, "load", write_rows(make_rows(3))], stdin=theirs, stderr=theirs, timeout=60)
+    assert b"27 of 30 rows" in os.read(ours, 10_000)
+    assert (result.returncode, store.count("items")) == (code, rows)
+    os.close(ours)
+    os.close(theirs)

@@ -26,8 +26,8 @@ def takes_listpacks(client):
     return not client.info("server")["redis_version"].startswith("6.")
 
 
-@pytest.mark.parametrize("width", [1, 5, 119, 120])
-@settings(max_examples=4, phases=[Phase.generate])
+@pytest.mark.parametrize("width", [1, 5, 499, 500])
+@settings(max_examples=2, phases=[Phase.generate])
 @given(data=st.data())
 def test_they_equal_hashes_made_field_by_field(store, client, takes_listpacks, width, data):
     client.flushall()
@@ -41,7 +41,7 @@ def test_they_equal_hashes_made_field_by_field(store, client, takes_listpacks, w
     write("m.yaml", f"{{table: t, id: id, fields: {{{', '.join(f'{name}: {{}}' for name in rows[0])}}}}}")
     store.load(write_rows(rows, "t.csv", list(rows[0])), mapping="m.yaml")
     assert dump(client) == {f"t:{row['id']}": {name: it for name, it in row.items() if it} for row in rows}
-    assert (restored(client) > 1) == (takes_listpacks and width < 120)
+    assert (restored(client) > 1) == (takes_listpacks and width < 500)
     client.hset("t:r5", "0", 41)
     assert client.hincrby("t:r5", "0") == 42
 

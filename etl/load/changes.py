@@ -1,0 +1,101 @@
+"""Brings the differences of rows and of each index together, as the relation that `Plan.changes` describes."""
+
+from collections.abc import Sized
+
+from etl.load.diff_index import IndexDiff
+from etl.load.diff_rows import RowDiff
+from etl.load.target import Target
+from etl.mapping.order import index_order_sql
+
+
+def all_rows_added(target: Target, rows: str) -> str:
+    if order := _write_order(target):
+        rows = target.engine.numbered("ordered", f"SELECT * EXCLUDE (pos) FROM {rows} ORDER BY {order[0]}")
+    flags = _each("f{n} IS NOT NULL AS d{n}", target.hash_fields) + _each(
+        "true AS w{n}", target.layout.indexes
+    )
+    return f"(SELECT *, 'add' AS op, true AS absent, false AS linked, 0 AS old_bytes{flags} FROM {rows})"
+
+
+def merged_changes(target: Target, rows: str, row_diff: RowDiff, indexes: list[IndexDiff]) -> str:
+    wrong = _ids_with_wrong_entries(target, indexes)
+    marked = _marked(target, rows, row_diff, indexes, wrong)
+    selects = []
+    if target.engine.count(marked):
+        flags = _each("coalesce(d{n}, absent AND f{n} IS NOT NULL) AS d{n}", target.hash_fields)
+        values = _each("f{n}", target.hash_fields) + _each("w{n}", indexes)
+        both = f"{rows} JOIN {marked} USING (pos)"
+        selects.append(f"SELECT part, id, op, absent, linked, old_bytes{flags}{values} FROM {both}")
+    if not (selects or row_diff.gone or target.engine.count(wrong)):
+        return all_rows_added(target, f"(FROM {rows} LIMIT 0)")
+    selects.append(_removed(target, rows, row_diff, wrong))
+    select = f"FROM ({' UNION ALL '.join(selects)})"
+    order = ["linked DESC"] * any(diff.index.kind.exclusive for diff in indexes) + _write_order(target)
+    return target.engine.numbered("changes", f"{select} ORDER BY {', '.join(order)}" if order else select)
+
+
+def _ids_with_wrong_entries(target: Target, indexes: list[IndexDiff]) -> str:
+    selects = ["SELECT 0 AS part, '' AS id, 0 AS number, false AS linked WHERE false"]
+    for number, diff in enumerate(indexes):
+        if diff.entries:
+            linked = "count(*) OVER (PARTITION BY key) > 1" if diff.index.kind.exclusive else "false"
+            selects.append(f"SELECT part, id, {number}, {linked} FROM {diff.entries}")
+    flags = _each("bool_or(number = {n}) AS w{n}", indexes)
+    return target.engine.table(
+        "wrong",
+        f"SELECT part, id, bool_or(linked) AS linked{flags} FROM ({' UNION ALL '.join(selects)}) GROUP BY ALL",
+    )
+
+
+def _marked(target: Target, rows: str, row_diff: RowDiff, indexes: list[IndexDiff], wrong: str) -> str:
+    """A table of flags for the wanted rows that need a write. Most rows' values are never read again."""
+    fields = target.hash_fields
+    marks = row_diff.marks or (
+        f"(SELECT pos, 'add' AS op, true AS absent, 0 AS old_bytes{_each('NULL::BOOL AS d{n}', fields)} "
+        f"FROM {rows})"
+    )
+    indexed = "".join({f", {diff.index.column()}" for diff in indexes if diff.entries is None})
+    writes = "".join(f", {_needs_entries(target, n, diff)} AS w{n}" for n, diff in enumerate(indexes))
+    flagged = (
+        "SELECT pos, op IS NOT NULL AS differs, coalesce(op, 'change') AS op, coalesce(absent, false) AS absent, "
+        f"coalesce(linked, false) AS linked, old_bytes{_each('d{n}', fields)}{writes} "
+        f"FROM (SELECT pos, part, id{indexed} FROM {rows}) "
+        f"LEFT JOIN {marks} USING (pos) LEFT JOIN {wrong} USING (part, id)"
+    )
+    return target.engine.table(
+        "marked", f"FROM ({flagged}) WHERE list_bool_or([differs{_each('w{n}', indexes)}])"
+    )
+
+
+def _removed(target: Target, rows: str, row_diff: RowDiff, wrong: str) -> str:
+    """The rows to delete, and the ids that only index entries have."""
+    gone = row_diff.gone or "(SELECT 0 AS part, '' AS id LIMIT 0)"
+    flags = _each("recorded IS NOT NULL AS d{n}", target.hash_fields)
+    flags += _each("NULL::VARCHAR AS f{n}", target.hash_fields)
+    flags += _each("coalesce(w{n}, false) AS w{n}", target.layout.indexes)
+    return (
+        "SELECT part, id, if(recorded, 'delete', 'stray') AS op, false AS absent, "
+        f"coalesce(linked, false) AS linked, 0 AS old_bytes{flags} "
+        f"FROM (SELECT *, true AS recorded FROM {gone}) "
+        f"FULL JOIN (FROM {wrong} ANTI JOIN {rows} USING (part, id)) USING (part, id)"
+    )
+
+
+def _needs_entries(target: Target, number: int, diff: IndexDiff) -> str:
+    if diff.entries is None:
+        return diff.index.has_value_sql()
+    if diff.index.kind.ordered and diff.index.spec.order:
+        # Its place may change on the way, even if the key ends up in the same order.
+        return f"coalesce(w{number} OR d{target.hash_fields.index(diff.index.spec.order)}, false)"
+    return f"coalesce(w{number}, false)"
+
+
+def _write_order(target: Target) -> list[str]:
+    """Rows that come in a list's order only have to be appended to it."""
+    layout = target.layout
+    return [index_order_sql(layout.mapping, it.spec) for it in layout.indexes.values() if it.kind.ordered][:1]
+
+
+def _each(template: str, items: Sized) -> str:
+    """More columns for a SELECT: one for each item, whose number stands for {n}."""
+    return "".join(", " + template.format(n=n) for n in range(len(items)))
