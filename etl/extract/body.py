@@ -22,6 +22,7 @@ from etl.extract.records import Grammar, Record, Run
 from etl.extract.regular import Regular
 from etl.extract.shape import Shape
 from etl.extract.text import BLOCK_SIZE, Text
+from etl.extract.unpadding import Unpadder
 from etl.mapping.columns import literal
 from etl.progress import Advance
 
@@ -30,6 +31,7 @@ _REASON = re.compile(r"line [0-9][0-9,]*[:,]")
 _FORMULA_GUARD = re.compile(r"^'(?='*[-+=@])")
 # DuckDB's buffers for a column, as the size of input that would need as much.
 _BYTES_PER_COLUMN = 500_000
+_WIDE = 200
 _REFUSALS = (duckdb.InvalidInputException, duckdb.NotImplementedException)
 _AROUND_REPEATED_HEADER = '\ufeff"'
 
@@ -58,6 +60,9 @@ class Body:
     def read(self, nulls: Sequence[str], advance: Advance) -> str:
         """Make the table of cells, and return its name."""
         self._make_copy(advance)
+        if len(self.header) > _WIDE:
+            # DuckDB's search for them takes time by the square of the columns, here and in every later stage.
+            self._engine.run("SET disabled_optimizers = 'common_subexpressions'")
         if not (self._survey.needs_care or self._parse_all):
             with contextlib.suppress(*_REFUSALS):
                 return self._table(self._copy, nulls, limits.ROW_BYTES - 1)
@@ -87,11 +92,14 @@ class Body:
         return [position + offsets[bisect.bisect(starts, position) - 1] for position in positions]
 
     def _make_copy(self, advance: Advance) -> None:
+        unpadder = Unpadder(self._shape.delimiter)
         with self._copy.open("wb") as copy:
             for block in filter(None, self._text.blocks(skip_bytes=len(self._above.encode()))):
-                self._survey.add(block)
+                plain = unpadder.unpadded(block)
+                self._survey.add(plain)
                 self.final_line_end = block.endswith(b"\n")
-                advance(copy.write(block))
+                copy.write(plain)
+                advance(len(block))
                 if len(block) > limits.ROW_BYTES and max(map(len, block.split(b"\n"))) > limits.ROW_BYTES:
                     # The walk will refuse this line, so the rest of the file is of no use.
                     self._survey.needs_care = True

@@ -50,6 +50,8 @@ class Cells:
     delimiter: str | None = None
     """None where the source isn't delimited text."""
     final_line_end: bool = True
+    like_export: bool = False
+    """Its separator and header are those that `etl query --format csv` prints for the table."""
     sparse: bool = False
     """The source has no header, so a column that is empty on every row is missing altogether."""
     path: Path | None = None

@@ -1,26 +1,26 @@
 """Reading a table's files into cells."""
 
 import dataclasses
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from etl.engine import Engine
 from etl.errors import DataError, UsageError
-from etl.extract.columns import Columns, listed
+from etl.extract import edges
+from etl.extract.columns import Columns
 from etl.extract.guards import check_arrival
 from etl.extract.match import Match
 from etl.extract.model import Cells, Extract, ReadOptions
 from etl.extract.paths import find_files
 from etl.extract.reader import Reader
+from etl.extract.shape import DELIMITERS
 from etl.extract.sources import JSON_LINES
+from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.headers import header_key
-from etl.mapping.model import Mapping
+from etl.mapping.model import CsvOptions, Mapping
 from etl.progress import Progress
-
-# Years and other short numbers do name columns, but not the first one.
-_NUMBER = r"[-+]?[0-9]+([-.,/:][0-9]+)*"
-_NUMBER_THAT_NAMES_NO_COLUMN = r"[-+]?([0-9]{5}|[0-9]{7}|[0-9]{9,}|[0-9]+[.,][0-9]{2,})"
 
 
 def read_match(
@@ -33,6 +33,11 @@ def read_match(
         _check(reader, match, merge=merge)
     files = [reader.read(mapping, progress) for reader in match.readers]
     notes = [*choice.notes, *match.notes, *(note for reader in match.readers for note in reader.notes)]
+    for at, reader in enumerate(match.readers):
+        if mapping is None and not reader.has_own_header:
+            edges.refuse_row_as_header(engine, files[at])
+        if not (reader.is_rejects or reader.has_own_header):
+            files[at] = edges.without_total(engine, files[at], notes, inferred=choice.inferred)
     unnamed = [_empty_unnamed(engine, r, mapping, c) for r, c in zip(match.readers, files, strict=True)]
     unmapped = _unmapped(mapping, files, unnamed)
     if mapping is None or (choice.inferred and unmapped):
@@ -41,6 +46,7 @@ def read_match(
         with progress.stage(f"inferring {match.table}"):
             if mapping is None:
                 mapping, chosen = infer(engine, match.table, files, unmapped)
+                mapping = replace(mapping, csv=CsvOptions(delimiter=_given_delimiter(options)))
             else:
                 mapping, chosen = extend(engine, mapping, files, unmapped)
         notes, unmapped = notes + chosen, []
@@ -62,6 +68,12 @@ def read_file(engine: Engine, path: str | Path, options: ReadOptions, progress: 
     ignored = _empty_unnamed(engine, reader, None, cells)
     columns = {name: f"c{at}" for at, name in enumerate(cells.header) if name not in ignored}
     return dataclasses.replace(cells, columns=columns)
+
+
+def _given_delimiter(options: ReadOptions) -> str | None:
+    """The usual ones aren't kept, since they are found again, and the next file may have another of them."""
+    given = options.delimiter and checked_delimiter(options.delimiter)
+    return given if given and given not in DELIMITERS else None
 
 
 def one_reader(engine: Engine, path: str | Path, options: ReadOptions) -> Reader:
@@ -101,18 +113,11 @@ def _check(reader: Reader, match: Match, *, merge: bool) -> None:
 
 
 def _check_own_header(reader: Reader) -> None:
-    """With no mapping to compare it with, a first row would pass for the header and be lost."""
     header = [cell.strip() for cell in reader.header(None)]
     if not header:
         raise DataError("the file is empty", file=reader.file.name, hint="It needs a header and some rows.")
-    if reader.source and reader.source.own_header:
-        return
-    if re.fullmatch(_NUMBER, header[0]) or any(re.fullmatch(_NUMBER_THAT_NAMES_NO_COLUMN, c) for c in header):
-        raise DataError(
-            f"the first line looks like a row, not a header: {listed(header)}",
-            file=reader.file.name,
-            hint="Add a header line, or give a --mapping, in which `csv: {columns: [A, B]}` stands for one.",
-        )
+    if not reader.has_own_header:
+        edges.refuse_values_as_header(reader.file.name, header)
 
 
 def _empty_unnamed(engine: Engine, reader: Reader, mapping: Mapping | None, cells: Cells) -> set[str]:

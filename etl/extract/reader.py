@@ -2,7 +2,9 @@
 
 import functools
 import importlib
+import io
 from collections.abc import Callable, Sequence
+from csv import writer
 
 from etl.engine import Engine
 from etl.errors import counted, quoted
@@ -21,6 +23,7 @@ from etl.extract.shape import (
 )
 from etl.extract.sources import JSON_LINES, SOURCES, Conversion, Source
 from etl.extract.text import Text, checked_encoding
+from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.headers import header_key
 from etl.mapping.model import CsvOptions, Mapping
 from etl.progress import Progress
@@ -45,6 +48,11 @@ class Reader:
         with self.file.open() as binary:
             start = binary.read(8).removeprefix(b"\xef\xbb\xbf")
         return next((source for source in SOURCES if start.startswith(source.starts)), None)
+
+    @property
+    def has_own_header(self) -> bool:
+        """The format names its columns, so no line of it is a title or a header by chance."""
+        return self.source is not None and self.source.own_header
 
     def header(self, mapping: Mapping | None) -> Sequence[str]:
         """The header's cells. Of delimited text, only the start is read."""
@@ -79,6 +87,7 @@ class Reader:
             malformed=body.malformed,
             delimiter=None if self.source else shape.delimiter,
             final_line_end=body.final_line_end,
+            like_export=mapping is not None and self._is_like_export(mapping),
             sparse=self.source is JSON_LINES,
             path=None if self.file.piped else self.file.path,
         )
@@ -90,7 +99,23 @@ class Reader:
         return Text(self.file, checked_encoding(self._options.encoding or self._csv(mapping).encoding))
 
     def _csv(self, mapping: Mapping | None) -> CsvOptions:
-        return mapping.csv if mapping and not self.source and not self.is_rejects else CsvOptions()
+        """What the mapping says of this file. What etl wrote itself is never in the table's usual form."""
+        if mapping is None or self.source or self.is_rejects:
+            return CsvOptions()
+        csv = mapping.csv
+        delimiter = checked_delimiter(csv.delimiter or ",")
+        unusual = delimiter != "," or csv.columns not in ((), tuple(mapping.fields))
+        return CsvOptions() if unusual and self._is_like_export(mapping) else csv
+
+    def _is_like_export(self, mapping: Mapping) -> bool:
+        """Whether the file starts with the header that `etl query --format csv` prints."""
+        if self.source or len(mapping.fields) == 1:
+            return False
+        header = io.StringIO()
+        writer(header, lineterminator="").writerow(mapping.fields)
+        expected = header.getvalue().encode()
+        with self.file.open() as binary:
+            return binary.readline(len(expected) + 2).rstrip(b"\r\n") == expected
 
     def _table_text(self, mapping: Mapping | None) -> Text:
         return self._converted if self.source else self.text(mapping)
@@ -113,9 +138,9 @@ class Reader:
         if key not in self._samples:
             self._samples[key] = samples(text, "," if self.source else self._options.delimiter, csv.delimiter)
         found = self._samples[key]
-        if self.is_rejects or (self.source and self.source.own_header):
+        if self.is_rejects or self.has_own_header:
             return shape_on_first_line(found)
-        if mapping and mapping.csv.columns:
+        if mapping and mapping.csv.columns and not self._is_like_export(mapping):
             return shape_without_header(found, mapping.csv.columns)
         return shape_with_header(self.file.name, found, _field_counter(mapping) if mapping else None)
 

@@ -11,9 +11,6 @@ from etl.extract.input import InputFile
 
 BLOCK_SIZE = 1 << 18
 
-# A bad byte in any encoding becomes a bad byte in UTF-8, so that `decoded` reports them all, with the line.
-codecs.register_error("etl-bad-byte", lambda error: ("\udcff", getattr(error, "end", 0)))
-
 
 def checked_encoding(name: str | None) -> str:
     try:
@@ -32,18 +29,20 @@ class Text:
     encoding: str = "utf-8"
     bad_byte_hint: str = (
         "Name its encoding with --encoding: cp1252 for most files from Windows, "
-        "utf-16 for Excel's Unicode Text."
+        "utf-16 for Excel's Unicode Text. To keep it for later loads, give it to etl init, "
+        "or put `csv: {encoding: …}` in the mapping."
     )
 
     def blocks(self, skip_bytes: int = 0) -> Iterator[bytes]:
         """The text, unchecked. Only a line that is past the limit is ever cut."""
-        # Latin-1 carries UTF-8's bytes through the text layer unchanged, at the cost of a copy.
+        # Latin-1 carries UTF-8's bytes through the text layer unchanged, several times as fast.
         outer, inner = ("latin-1", "latin-1") if self.encoding == "utf-8" else (self.encoding, "utf-8")
         mark = codecs.BOM_UTF8
-        with self.file.open() as binary, io.TextIOWrapper(binary, outer, "etl-bad-byte") as text:
+        # A bad byte in any encoding becomes bad UTF-8, for `decoded` to report with its line.
+        with self.file.open() as binary, io.TextIOWrapper(binary, outer, "surrogateescape") as text:
             try:
                 while lines := text.read(BLOCK_SIZE) + text.readline(limits.ROW_BYTES + 1):
-                    block = lines.encode(inner, "surrogateescape").removeprefix(mark)
+                    block = lines.encode(inner, "surrogatepass").removeprefix(mark)
                     yield block[skip_bytes:]
                     skip_bytes, mark = max(0, skip_bytes - len(block)), b""
             except UnicodeError as error:

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from etl.engine import Engine
 from etl.mapping.columns import literal
+from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.model import Field, Mapping
+from etl.mapping.numbers import grouped_pattern
 from etl.mapping.values import declared_format, read_cell, read_value
 from etl.transform.bulk import is_stored_sql, rewriting_sql
 from etl.transform.evidence import formats_of
@@ -59,6 +61,7 @@ def read_cells(job: Job, source: Source, rows: str, settlement: Settlement) -> s
         {name for name in names if next(found)} for names in (odd, decimals, decimals)
     )
 
+    has_point -= _exported(job, source, rows, settlement, has_odd)
     if len(has_odd) > _MOST_JOINS:
         rows = job.engine.table("cells", f"FROM {rows}")  # A wide query is slow to plan once for each column.
     pending = {}
@@ -88,6 +91,24 @@ def read_values(job: Job, rows: str, fields: dict[str, Field], faults: Faults | 
         name: _distinct(job, rows, name, odd[name]) for name, any in zip(odd, found, strict=True) if any
     }
     return _rewritten(job, rows, pending, fields, job.formats, read_value, faults)
+
+
+def _exported(job: Job, source: Source, rows: str, settlement: Settlement, has_odd: set[str]) -> set[str]:
+    """The fields that usually have a decimal comma, if this is the table's own export, which has points."""
+    types = {name: field.type for name, field in job.fields.items()}
+    names = {name for name, format in settlement.formats.items() if (types[name], format) == ("decimal", ",")}
+    respelled = any(types[name] in ("int", "decimal") for name in has_odd)
+    if not names or respelled or not all(cells.like_export for cells in source.files):
+        return set()
+    grouped = literal("-?" + grouped_pattern("."))
+    columns = [job.columns[name] for name in names]
+    proofs = [f"contains({column}, '.') AND NOT regexp_full_match({column}, {grouped})" for column in columns]
+    if checked_delimiter(job.mapping.csv.delimiter or ",") == "," and not any(_any_row(job, rows, proofs)):
+        return set()
+    for name in names:
+        # The file's maker may have changed habits instead, so the next file must speak for itself.
+        settlement.remembered.pop(name, None)
+    return names
 
 
 def _note_currencies(job: Job, name: str, texts: str) -> None:
@@ -124,7 +145,7 @@ def _rewritten(
     read: Callable[..., str],
     faults: Faults | None,
 ) -> str:
-    changes, joins = {}, []
+    changes, joins = {}, {}
     for name, (texts, count, picks) in pending.items():
         column = job.columns[name]
         readings, any_bad = readings_of(
@@ -136,12 +157,26 @@ def _rewritten(
             bad = f"{filtered(readings, 'reason IS NOT NULL')} m{column}"
             faults.add(name, f"SELECT r.pos, text AS value, reason FROM {rows} r JOIN {bad} ON {match}")
         changes[column] = f"CASE WHEN m{column}.text IS NULL THEN r.{column} ELSE m{column}.stored END"
-        joins.append(f"LEFT JOIN {readings} m{column} ON {match}")
+        joins[column] = f"LEFT JOIN {readings} m{column} ON {match}"
         job.joined(count)
-        if len(joins) == _MOST_JOINS:
-            rows = job.engine.table("read", f"FROM {replaced(rows, changes, ' '.join(joins))}")
-            changes, joins = {}, []
-    return replaced(rows, changes, " ".join(joins))
+    if len(joins) <= _MOST_JOINS:
+        return replaced(rows, changes, " ".join(joins.values()))
+    return _side_by_side(job.engine, rows, changes, joins)
+
+
+def _side_by_side(engine: Engine, rows: str, changes: dict[str, str], joins: dict[str, str]) -> str:
+    """`replaced`, a few columns at a time, so that each column is copied twice however many there are."""
+    columns = list(changes)
+    parts = [engine.table("rest", f"SELECT * EXCLUDE ({', '.join(columns)}) FROM {rows} ORDER BY pos")]
+    for start in range(0, len(columns), _MOST_JOINS):
+        some = columns[start : start + _MOST_JOINS]
+        items = ", ".join(f"{changes[column]} AS {column}" for column in some)
+        joined = " ".join(joins[column] for column in some)
+        parts.append(engine.table("part", f"SELECT {items} FROM {rows} r {joined} ORDER BY r.pos"))
+    order = ", ".join(name for name, *_ in engine.rows(f"DESCRIBE FROM {rows}"))
+    table = engine.table("read", f"SELECT {order} FROM {' POSITIONAL JOIN '.join(parts)}")
+    engine.run("; ".join(f"DROP TABLE {part}" for part in parts))
+    return table
 
 
 def readings_of(

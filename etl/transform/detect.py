@@ -66,9 +66,11 @@ def _shapes(engine: Engine, cells: Cells, column: str, texts: list[str]) -> list
     """The shapes that all of the column's values have. Once they are whole numbers, the rest don't matter."""
     shapes = []
     for name, pattern in _SHAPES.items():
-        if all(re.fullmatch(pattern, text) for text in texts) and not engine.rows(
+        other = (
             f"SELECT 1 FROM {cells.table} WHERE NOT regexp_full_match({column}, {literal(pattern)}) LIMIT 1"
-        ):
+        )
+        seen = all(re.fullmatch(pattern, text) for text in texts)
+        if seen and (cells.count <= _GLANCE or not engine.rows(other)):
             shapes.append(name)
             if name == "int":
                 break

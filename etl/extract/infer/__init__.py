@@ -42,7 +42,11 @@ def infer(engine: Engine, table: str, files: Sequence[Cells], names: Sequence[st
         key="etl-row:{id}" if table == "etl" else None,
     )
     check_mapping(mapping)
-    notes = [f"id: {' + '.join(mapping.id)}", *_described(mapping.fields, mapping.indexes)]
+    notes = [
+        f"columns: {listed(names)}",
+        f"id: {' + '.join(mapping.id)}",
+        *_described(mapping.fields, mapping.indexes),
+    ]
     return Inference(mapping, notes)
 
 

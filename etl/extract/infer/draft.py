@@ -38,10 +38,14 @@ def write_draft(
         notes = list(extract.notes)
         if malformed := extract.files[0].malformed:
             notes.append(f"{counted(len(malformed), 'row')} won't load; the first: {malformed[0].problem}")
+        delimiter = options.delimiter
+        if options.encoding and extract.files[0].delimiter != ",":
+            # It tells such files from the table's exports, which are UTF-8.
+            delimiter = extract.files[0].delimiter
         mapping = replace(
             extract.mapping,
             source=() if file.piped else (_pattern(Path(file.name).name),),
-            csv=CsvOptions(delimiter=options.delimiter, encoding=options.encoding),
+            csv=CsvOptions(delimiter=delimiter, encoding=options.encoding),
         )
     CONFIGS.mkdir(exist_ok=True)
     try:

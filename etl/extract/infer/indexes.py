@@ -10,6 +10,7 @@ from etl.mapping.names import is_built_in_flag
 MOST_INDEXES = 50
 _MOST_VALUES = 1_000
 _HANDFUL = 20
+_ORDERED = ("int", "decimal", "date", "datetime")
 _LONGEST_VALUE = 100
 _LONGEST_FLAG = 60
 
@@ -17,22 +18,21 @@ _LONGEST_FLAG = 60
 def choose_indexes(profile: Profile, columns: Sequence[Column], taken: dict[str, Index]) -> dict[str, Index]:
     """Indexes to add to those that are `taken`."""
     indexes: dict[str, Index] = {}
+    short = [c for c in columns if c.field.type not in _ORDERED and 0 < c.longest <= _LONGEST_VALUE]
+    few = profile.with_few_values(short, _MOST_VALUES)
     for column in columns:
         if len(indexes) + len(taken) >= MOST_INDEXES:
             break
-        ordered = column.field.type in ("int", "decimal", "date", "datetime")
-        if ordered or _has_few_values(profile, column):
+        ordered = column.field.type in _ORDERED
+        if ordered or (column.name in few and _is_shared(column, few[column.name])):
             flag = _flag(column.name, [*taken, *indexes])
             indexes[flag] = Index(field=column.name, type="range" if ordered else "set")
     return indexes
 
 
-def _has_few_values(profile: Profile, column: Column) -> bool:
-    if not 0 < column.longest <= _LONGEST_VALUE or column.roughly_distinct > 2 * _MOST_VALUES:
-        return False
-    values = profile.distinct([column]) - (column.filled < profile.count)
+def _is_shared(column: Column, values: int) -> bool:
     shared = values * 2 <= column.filled or values < min(column.filled, _HANDFUL)
-    return values <= _MOST_VALUES and (shared or column.field.type == "bool")
+    return shared or column.field.type == "bool"
 
 
 def _flag(name: str, taken: Sequence[str]) -> str:

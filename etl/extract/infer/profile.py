@@ -14,6 +14,8 @@ from etl.mapping.headers import header_key
 from etl.mapping.model import DecimalMark, Field, FieldType
 from etl.transform.detect import detect_types
 
+_COUNTED_AT_ONCE = 16
+
 
 class Column(NamedTuple):
     name: str
@@ -63,6 +65,15 @@ class Profile:
                 f"SELECT count(DISTINCT hash(concat({parts}))) FROM {self._table}"
             )
         return self._distinct[key]
+
+    def with_few_values(self, columns: Sequence[Column], most: int) -> dict[str, int]:
+        """How many values each of these columns has, for those that have at most `most`."""
+        likely = [column for column in columns if column.roughly_distinct <= 2 * most]
+        counts: list[int] = []
+        for start in range(0, len(likely), _COUNTED_AT_ONCE):
+            items = (f"count(DISTINCT {column.sql})" for column in likely[start : start + _COUNTED_AT_ONCE])
+            counts += self._engine.rows(f"SELECT {', '.join(items)} FROM {self._table}")[0]
+        return {column.name: count for column, count in zip(likely, counts, strict=True) if count <= most}
 
 
 def _together(
