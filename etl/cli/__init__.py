@@ -1,8 +1,6 @@
 """The command line. A command parses its arguments, calls the library and prints."""
 
 import importlib
-import os
-import sys
 from typing import Any
 
 import click
@@ -49,7 +47,8 @@ class _Commands(click.Group):
             say(f"Error: {error}")
             ctx.exit(error.exit_code)
         except click.UsageError as error:
-            error.message = without_passwords(error.message)
+            if (safe := without_passwords(error.format_message())) != error.format_message():
+                raise click.UsageError(safe, error.ctx) from None
             raise
         except OSError as error:
             reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)

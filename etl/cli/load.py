@@ -60,7 +60,7 @@ def load(
         elif not quiet:
             done = counts(summary, ("added", "changed", "deleted", "unchanged"))
             print_summary(summary, f"{done} in {summary.seconds:.2f} s")
-        print_rejects(summary)
+        print_rejects(summary, with_notes=quiet)
         if summary.refusal:
             say(f"The load would be refused: {summary.refusal}")
             context.exit(GuardError.exit_code)

@@ -31,7 +31,7 @@ def print_summary(summary: Summary, outcome: str) -> None:
         click.echo("\n".join(map(escaped, lines)))
 
 
-def print_rejects(summary: Summary) -> None:
+def print_rejects(summary: Summary, *, with_notes: bool = False) -> None:
     if not summary.rejected:
         return
     shown = summary.problems[:PROBLEMS_SHOWN]
@@ -40,8 +40,10 @@ def print_rejects(summary: Summary) -> None:
         say(f"  {problem}")
     if summary.rejected > len(shown):
         say("  …")
+    for note in summary.notes if with_notes else ():
+        say(f"  {note}")
     if summary.rejects_file:
-        say(f"Mend them in {summary.rejects_file}, and load that with --merge.")
+        say(f"Mend them in {summary.rejects_file}, and load that with --merge --table {summary.table}.")
 
 
 def counts(summary: Summary, words: tuple[str, str, str, str]) -> str:

@@ -1,4 +1,4 @@
-"""Brings the differences of rows and of each index together, as the relation that `Plan.changes` describes."""
+"""Brings the differences of rows and of each index together, as the relation `Plan.changes`."""
 
 from collections.abc import Sized
 
@@ -43,7 +43,8 @@ def _ids_with_wrong_entries(target: Target, indexes: list[IndexDiff]) -> str:
     flags = _each("bool_or(number = {n}) AS w{n}", indexes)
     return target.engine.table(
         "wrong",
-        f"SELECT part, id, bool_or(linked) AS linked{flags} FROM ({' UNION ALL '.join(selects)}) GROUP BY ALL",
+        f"SELECT part, id, bool_or(linked) AS linked{flags} "
+        f"FROM ({' UNION ALL '.join(selects)}) GROUP BY ALL",
     )
 
 
@@ -57,8 +58,9 @@ def _marked(target: Target, rows: str, row_diff: RowDiff, indexes: list[IndexDif
     indexed = "".join({f", {diff.index.column()}" for diff in indexes if diff.entries is None})
     writes = "".join(f", {_needs_entries(target, n, diff)} AS w{n}" for n, diff in enumerate(indexes))
     flagged = (
-        "SELECT pos, op IS NOT NULL AS differs, coalesce(op, 'change') AS op, coalesce(absent, false) AS absent, "
-        f"coalesce(linked, false) AS linked, old_bytes{_each('d{n}', fields)}{writes} "
+        "SELECT pos, op IS NOT NULL AS differs, coalesce(op, 'change') AS op, "
+        "coalesce(absent, false) AS absent, coalesce(linked, false) AS linked, "
+        f"old_bytes{_each('d{n}', fields)}{writes} "
         f"FROM (SELECT pos, part, id{indexed} FROM {rows}) "
         f"LEFT JOIN {marks} USING (pos) LEFT JOIN {wrong} USING (part, id)"
     )

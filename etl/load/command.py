@@ -1,6 +1,6 @@
 """The commands that take files: `load`, its dry run, and `verify`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,15 +10,15 @@ from etl.engine import Engine
 from etl.errors import BusyError, EtlError, GuardError, UsageError, counted
 from etl.extract.match import Match, match_files
 from etl.extract.model import ReadOptions
-from etl.extract.names import fits_source, is_rejects, rejects_name, table_name
+from etl.extract.names import fits_source, table_name
 from etl.load import runs
 from etl.load.headroom import no_room
 from etl.load.inventory import Inventory
-from etl.load.job import Job
 from etl.load.lock import Lock, wait_out_holder
 from etl.load.named_servers import check_server_is_meant, remember_server
 from etl.load.options import LoadOptions
 from etl.load.reconcile import Reconciliation
+from etl.load.rejects import write_rejects
 from etl.load.summary import Report
 from etl.load.writer import Writer
 from etl.progress import Progress
@@ -45,7 +45,7 @@ def load(
             work.add_dependents()
             work.plan()
             work.check_plans()
-            _write_rejects(work.jobs.values(), matches, options)
+            write_rejects(work.jobs.values(), matches, options.rejects)
             with Writer(server, lock.token) as writer, _saying_how_far(writer, work):
                 work.write(writer)
             report = Report.of(work.summaries())
@@ -131,25 +131,6 @@ def _take(lock: Lock, catalog: Catalog, table: str) -> None:
             raise
         node = catalog.server.node_of(catalog.server.keys.heartbeat(table))
         raise no_room(node, "there is no room even for the load's lock") from None
-
-
-def _write_rejects(jobs: Iterable[Job], matches: Sequence[Match], options: LoadOptions) -> None:
-    rejecting = [job for job in jobs if job.wanted.rejected]
-    inputs = {path.resolve() for match in matches for path in match.paths if not is_rejects(path.name)}
-    for job in rejecting:
-        assert job.extract and job.wanted.write_rejects
-        path = Path(options.rejects or ".").resolve()
-        if path.is_dir():
-            file = job.extract.files[0].file
-            path /= rejects_name(file if fits_source(file, job.mapping.source) else job.name)
-        elif len(rejecting) > 1:
-            raise UsageError(f"{len(rejecting)} tables have rejected rows", hint="Give --rejects a folder.")
-        if path in inputs:
-            raise UsageError(
-                f"--rejects would overwrite {path}, which is being loaded", hint="Name another file."
-            )
-        job.wanted.write_rejects(path)
-        job.rejects_file = path
 
 
 @contextmanager

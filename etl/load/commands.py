@@ -55,10 +55,11 @@ class Commands:
             clear = command("2 + clears", argument("key", after=["HDEL"]), ["array_to_string(cleared, '')"])
             payload = f"if(clears > 0, {payload} || {clear}, {payload})"
         counted = f"(SELECT *, {', '.join(counts)} FROM (SELECT step, {', '.join(columns)} FROM {rows}))"
-        return f"SELECT step, encode({payload}), sign(sets) + sign(clears) FROM {counted} WHERE sets + clears > 0"
+        number = "sign(sets) + sign(clears)"
+        return f"SELECT step, encode({payload}), {number} FROM {counted} WHERE {number} > 0"
 
     def for_the_rest(self, rows: str, whole_rows: str) -> str:
-        """A query for a step, a place in it, commands for ids, indexes, expiry or events, and their number."""
+        """A query for a step, a place in it, the commands for other keys, and their number."""
         return " UNION ALL ".join(
             f"SELECT step, {place}, encode(string_agg(payload, '')), sum(commands)::BIGINT "
             f"FROM ({query}) GROUP BY step"

@@ -30,12 +30,14 @@ _Asked = tuple[Request, tuple[bytes, list[int]]]
 
 
 def differing_rows(target: Target, rows: str, count: int, sizes: Sizes, wrong_type: list[str]) -> str:
-    """A table of the rows that differ: `pos`, `had_fields`, `old_bytes`, and flags d0, d1, … by field."""
+    """A table of the rows that differ: `pos`, `had_fields`, `had_unasked`, `old_bytes`, d0, d1, …."""
     engine = target.engine
     fields = range(len(target.hash_fields))
     flags = ", ".join(f"f{n} IS DISTINCT FROM s{n} AS d{n}" for n in fields)
     had_fields = f"coalesce({', '.join(f's{n}' for n in fields)}) IS NOT NULL AS had_fields"
     old_bytes = f"strlen(concat({', '.join(f's{n}' for n in fields)})) AS old_bytes"
+    unasked = [f"s{target.hash_fields.index(name)}" for name in target.unasked_fields]
+    had_unasked = f"coalesce({', '.join([*unasked, 'NULL'])}) IS NOT NULL AS had_unasked"
     at_once = max(1, _BYTES_AT_ONCE // sizes.row_bytes)
     wide = len(fields) > _MOST_FIELDS_PICKED and sizes.longest_value <= COMPACT_VALUE_BYTES
     reading = (_Whole if wide else _Picked)(target.hash_fields)
@@ -63,7 +65,7 @@ def differing_rows(target: Target, rows: str, count: int, sizes: Sizes, wrong_ty
     both = f"{rows} JOIN {stored} ON pos = label::BIGINT"
     differing = engine.table(
         "differing",
-        f"FROM (SELECT pos, {had_fields}, {old_bytes}, {flags} FROM {both}) "
+        f"FROM (SELECT pos, {had_fields}, {had_unasked}, {old_bytes}, {flags} FROM {both}) "
         f"WHERE list_bool_or([{', '.join(f'd{n}' for n in fields)}])",
     )
     engine.run(f"DROP TABLE {stored}")

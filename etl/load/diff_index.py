@@ -46,7 +46,7 @@ def diff_index(
     unrecorded = f"(FROM {values} ANTI JOIN {recorded} USING (part, value))"
     _read_unrecorded(target, index, unrecorded, stored, retired, conflicts)
     conflicts.wrong_type += stored.wrong_type
-    if not stored.entries.count and not stored.values.count:
+    if not stored.entries.count and (not stored.values.count or (scope and scope.all_absent)):
         return IndexDiff(index, wanted, stored, None)
 
     entries = engine.table("entry_diff", _wrong_entries(index, wanted, stored))

@@ -68,6 +68,9 @@ def diff_rows(
     absent_count = engine.count(absent)
     compared = f"(FROM {rows} ANTI JOIN {absent} USING (pos))" if absent_count else rows
     differing = differing_rows(target, compared, wanted.count - absent_count, sizes, conflicts.wrong_type)
+    if target.unasked_fields:
+        held = f"{rows} SEMI JOIN (FROM {differing} WHERE had_unasked) USING (pos)"
+        conflicts.overwritten.append(f"(SELECT {layout.row_key_sql()} AS key FROM {held})")
     if taken:
         conflicts.foreign.append(
             f"(SELECT key FROM {new_keys} SEMI JOIN {taken} USING (key) "

@@ -50,7 +50,7 @@ def _steps(server: Server, table: Table) -> Iterator[Step]:
         hashes = [key for key, size in zip(owned.keys, sizes, strict=True) if size]
         payload = pack_each("HDEL", hashes, fields) + pack(("SREM", owned.recorded_in, *owned.recorded_as))
         yield Step(owned.partition, payload, len(hashes) + 1, len(owned.keys))
-    if any(layout.mapping.changes for layout in table.layouts):
+    if table.has_changes:
         yield from (Step.of(p, [("UNLINK", keys.changes(name, p))]) for p in keys.partitions)
     yield from (Step.of(p, [("UNLINK", *write_keys(keys, name, p))]) for p in keys.partitions)
     yield Step.of(0, [("SREM", keys.tables(), name), ("UNLINK", keys.runs(name), keys.catalog(name))])

@@ -21,6 +21,8 @@ class Conflicts:
     wrong_type: list[str] = field(default_factory=list)
     foreign: list[str] = field(default_factory=list)
     """Relations with a column `key`, for keys that hold what `etl` didn't write."""
+    overwritten: list[str] = field(default_factory=list)
+    """The same, for our hashes in which someone else has a field that the mapping only now takes on."""
     shared: list[str] = field(default_factory=list)
     """Relations with `part` and `key`, for every key that exists and isn't recorded as this table's."""
 

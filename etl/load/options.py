@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypedDict
 
+from etl.errors import UsageError
 from etl.mapping.model import Mapping
 
 
@@ -29,3 +30,7 @@ class LoadOptions:
     remap: bool = False
     show: int = 0
     """How many differences to list."""
+
+    def __post_init__(self) -> None:
+        if self.max_errors < 0:
+            raise UsageError("max_errors can't be negative")

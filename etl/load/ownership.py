@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from etl.errors import PROBLEMS_SHOWN, GuardError, Problem, counted, quoted
 from etl.load.inventory import Inventory
+from etl.load.pages import ask_each
 from etl.load.plan import Plan
 from etl.store.catalog import Table
 from etl.store.keys import Pattern
 from etl.store.layout import Layout
+from etl.store.server import Server
 
 
 class Obstacle(NamedTuple):
@@ -36,6 +38,8 @@ class _Family(NamedTuple):
     keys: str
 
 
+_FOREIGN = "that etl didn't write"
+_ADOPT = "Add --adopt to take them over."
 _ELSEWHERE = "Use another `key:` in the mapping, or another --namespace."
 
 
@@ -69,12 +73,14 @@ def obstacles(
             ]
             yield from among(f"that table {table.table} owns", owned, f"{_ELSEWHERE} Or drop that table.")
 
-    if wrong := sorted({*conflicts.wrong_type, *_wrong_change_streams(plan)}):
-        yield Obstacle(
-            "of another type", len(wrong), wrong[:PROBLEMS_SHOWN], f"Delete or rename them. {_ELSEWHERE}"
-        )
+    if conflicts.wrong_type:
+        yield _of_another_type(sorted(set(conflicts.wrong_type)))
+    yield from change_stream_obstacles(target.server, layout, target.stored, adopt=adopt)
     if not adopt:
-        yield from among("that etl didn't write", conflicts.foreign, "Add --adopt to take them over.")
+        yield from among(_FOREIGN, conflicts.foreign, _ADOPT)
+        yield from among(
+            "in which another program has the new columns' fields", conflicts.overwritten, _ADOPT
+        )
 
 
 def _wanted_keys(plan: Plan) -> list[_Family]:
@@ -97,7 +103,19 @@ def _recorded_keys(layout: Layout, wanted: list[_Family], inventory: Inventory) 
             yield f"(SELECT {index.key_sql()} AS key FROM {values})"
 
 
-def _wrong_change_streams(plan: Plan) -> list[str]:
-    layout = plan.target.layout
+def change_stream_obstacles(
+    server: Server, layout: Layout, stored: Table | None, *, adopt: bool
+) -> Iterator[Obstacle]:
     streams = [layout.keys.changes(layout.table, p) for p in layout.keys.partitions if layout.mapping.changes]
-    return [key for key in streams if plan.target.server.call("TYPE", key) not in ("none", "stream")]
+    wrong_type: list[str] = []
+    filled = [key for key in streams if ask_each(server, "XLEN", [key], wrong_type)[0]]
+    if wrong_type:
+        yield _of_another_type(wrong_type)
+    if filled and not (adopt or (stored and stored.has_changes)):
+        yield Obstacle(_FOREIGN, len(filled), filled[:PROBLEMS_SHOWN], _ADOPT)
+
+
+def _of_another_type(keys: list[str]) -> Obstacle:
+    return Obstacle(
+        "of another type", len(keys), keys[:PROBLEMS_SHOWN], f"Delete or rename them. {_ELSEWHERE}"
+    )

@@ -61,7 +61,7 @@ def make_plan(target: Target, wanted: Wanted, inventory: Inventory) -> Plan:
     scope = None
     if wanted.scope is not None:
         before = read_rows(engine, target.server, layout, wanted.scope).relation
-        scope = Scope(wanted.scope, target.with_rows(before))
+        scope = Scope(wanted.scope, target.with_rows(before), not engine.count(before))
     else:
         inventory.start(layout)
     if target.stored:

@@ -1,8 +1,8 @@
 """New rows as ready-made hashes, which RESTORE takes in well under half the time that HSET does.
 
-The payload is what DUMP gives for a small hash in Redis 7: a type byte, the length of a listpack, the listpack,
-the format's version, and a CRC-64. In a listpack, a string of up to 63 bytes is 0x80 plus its length, its
-bytes, and its length plus one.
+The payload is what DUMP gives for a small hash in Redis 7: a type byte, the length of a listpack, the
+listpack, the format's version, and a CRC-64. In a listpack, a string of up to 63 bytes is 0x80 plus its
+length, its bytes, and its length plus one.
 """
 
 import functools

@@ -16,6 +16,8 @@ class Scope(NamedTuple):
     ids: str
     before: str
     """Those rows as they are stored."""
+    all_absent: bool
+    """None of them is stored."""
 
 
 def read_in_scope(
@@ -24,6 +26,13 @@ def read_in_scope(
     """What is stored, the entries wanted in its place, and a query for the keys that will be left empty."""
     engine = target.engine
     wanted = index.entries_sql(rows)
+    if scope.all_absent and index.kind.probe:
+        # Adding an entry costs no more than asking for it, and does no harm if it is there.
+        stored = StoredIndex(_recorded_values(target, index, wanted, inventory), Spool(engine))
+        keys = f"(SELECT DISTINCT part, {index.key_sql()} AS key FROM {stored.values.relation('value')})"
+        for _, names in listed(engine, f"(FROM {keys} SEMI JOIN {wanted} USING (key))", "key"):
+            ask_each(target.server, index.kind.count, names, stored.wrong_type)
+        return stored, wanted, "SELECT '' LIMIT 0"
     columns = "part, value, key, member"
     touched = engine.table(
         "touched",

@@ -46,8 +46,8 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def equal(self) -> bool:
-        """Redis equalled the file before the command."""
-        return not (self.added or self.changed or self.deleted or self.strays or self.differences)
+        """Redis equalled the file before the command. With rejected rows, that can't be known."""
+        return not any((self.added, self.changed, self.deleted, self.rejected, self.strays, self.differences))
 
 
 class Report(msgspec.Struct, frozen=True):

@@ -40,6 +40,13 @@ class Target:
         former = {index.shape: index for it in self.earlier for index in it.indexes.values()}
         return [index for shape, index in former.items() if shape not in kept]
 
+    @cached_property
+    def unasked_fields(self) -> list[str]:
+        """The fields that an inferred mapping takes on only because the file has new columns."""
+        if not (self.stored and self.stored.record.inferred):
+            return []
+        return [name for name in self.layout.mapping.fields if name not in self.stored.mapping.fields]
+
     def with_rows(self, relation: str) -> str:
         """`relation`, with each row's partition and a NULL for every field that is no longer mapped."""
         dropped = range(len(self.layout.mapping.fields), len(self.hash_fields))

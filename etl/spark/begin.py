@@ -10,6 +10,7 @@ from etl.extract.columns import Columns
 from etl.extract.mappings import Choice
 from etl.load import expiry, guards, runs
 from etl.load.lock import Lock
+from etl.load.ownership import change_stream_obstacles
 from etl.load.permissions import check_permissions
 from etl.load.publish import hide, with_token
 from etl.load.reshaping import is_reshaped, losses
@@ -86,6 +87,8 @@ def _opened(
         _check_shape(stored, layout, overwrite=overwrite)
         if not (overwrite or readable):
             guards.check_mergeable(stored, layout.mapping)
+    for obstacle in change_stream_obstacles(server, layout, stored, adopt=options.adopt):
+        raise obstacle.error(layout.table)
     previous = stored.record if stored else None
     # A live table's deadline moves at the commit, so that failed jobs don't keep old rows alive.
     expires_at = previous.expires_at if previous and readable else expiry.new_deadline(server, layout.mapping)

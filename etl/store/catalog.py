@@ -38,9 +38,11 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
 class Table(Layout):
     """A table as the catalog describes it."""
 
-    def __init__(self, record: Record, server: Server, *, ready: bool) -> None:
+    def __init__(self, record: Record, server: Server, *, ready: bool, has_changes: bool = False) -> None:
         super().__init__(record.mapping, server.keys)
         self.record = record
+        self.has_changes = has_changes
+        """Its change stream is its own, whether or not the mapping still writes to it."""
         self.ready = ready
         """No first load, change of mapping or drop is unfinished."""
 
@@ -60,8 +62,8 @@ class Catalog:
 
     def find(self, name: str) -> Table | None:
         """Read a table's record afresh."""
-        version, record, ready = self.server.call(
-            "HMGET", self.server.keys.catalog(name), "format", "record", "ready"
+        version, record, ready, changes = self.server.call(
+            "HMGET", self.server.keys.catalog(name), "format", "record", "ready", "changes"
         )
         if record is None:
             self._cache.pop(name, None)
@@ -71,7 +73,12 @@ class Catalog:
                 f"table {name} is stored in format {version}, and this etl reads up to {FORMAT_VERSION}",
                 hint="Upgrade etl.",
             )
-        table = Table(msgspec.json.decode(record, type=Record), self.server, ready=ready is not None)
+        table = Table(
+            msgspec.json.decode(record, type=Record),
+            self.server,
+            ready=bool(ready),
+            has_changes=bool(changes),
+        )
         self._cache[name] = table
         return table
 
@@ -96,12 +103,19 @@ class Catalog:
     def readable(self, name: str) -> Table:
         """The table's current record, or the reason why it can't be read."""
         table = self.get(name)
-        while None in self._states(table, "layout"):
+        while not self._is_published(table):
             # A load may have finished, or begun, between the two reads.
             before, table = table, self.get(name)
             if (table.record, table.ready) == (before.record, before.ready):
-                raise _unreadable(table)
+                raise _unreadable(table, whole=None not in self._states(table, "layout"))
         return table
+
+    def _is_published(self, table: Table) -> bool:
+        """On a cluster the partitions take a new token one by one, and a load can be killed in between."""
+        tokens = set(self._states(table, "layout"))
+        if tokens == {table.record.layout}:
+            return True
+        return None not in tokens and bool(self.server.call("EXISTS", table.keys.heartbeat(table.table)))
 
     def is_readable(self, table: Table) -> bool:
         return table.ready and None not in self._states(table, "layout")
@@ -126,17 +140,18 @@ class Catalog:
 def save_record(layout: Layout, record: Record, *, ready: bool) -> list[Command]:
     """The commands that write a table's record. They belong to partition 0."""
     key = layout.keys.catalog(layout.table)
+    changes = ("changes", 1) if record.mapping.changes else ()
     return [
         ("SADD", layout.keys.tables(), layout.table),
-        ("HSET", key, "format", FORMAT_VERSION, "record", msgspec.json.encode(record)),
+        ("HSET", key, "format", FORMAT_VERSION, "record", msgspec.json.encode(record), *changes),
         ("HSET", key, "ready", 1) if ready else ("HDEL", key, "ready"),
     ]
 
 
-def _unreadable(table: Table) -> ServerError:
-    if not table.ready:
+def _unreadable(table: Table, *, whole: bool) -> ServerError:
+    if whole or not table.ready:
         return ServerError(
-            f"table {table.table} is part-way through a first load, a change of mapping or a drop",
+            f"table {table.table} is part-way through a load, a change of mapping or a drop",
             hint="Wait for that command, or run it again if it was stopped.",
         )
     reason = (

@@ -31,9 +31,9 @@ class Node:
             "driver_info": None,
         }
         self._settings: dict[str, Any] = defaults | settings | pinned
-        self._connection_class = self._settings.pop("connection_class", redis.Connection)
-        self._pool_size = self._settings.pop("max_connections", pool_size)
-        self._timeout = self._settings.pop("timeout", timeout)
+        self._connection_class: Any = self._settings.pop("connection_class", redis.Connection)
+        self._pool_size: int = self._settings.pop("max_connections", pool_size)
+        self._timeout: float = self._settings.pop("timeout", timeout)
         self._start_pool()
 
     def borrow(self) -> "Loan":

@@ -239,10 +239,10 @@ def test_a_key_that_becomes_ours_no_longer_expires(store, client):
     write_mapping()
     client.hset("item:1", "visits", 3)
     client.sadd("items-tag:v0", "1", "2")
-    for key in client.keys():
+    for key in dump(client):
         client.expire(key, 500)
     store.load(write_rows(make_rows(2)), adopt=True)
-    assert {client.ttl(key) for key in client.keys()} == {-1}
+    assert {client.ttl(key) for key in dump(client)} == {-1}
 
 
 @pytest.mark.usefixtures("tiny_batches")
@@ -254,3 +254,20 @@ def test_a_delta_does_not_pass_for_a_merge_tables_unfinished_first_load(store, r
     assert "unfinished" in refused(write_rows(make_rows(2)))
     store.load(write_rows(make_rows(20)))
     assert store.count("items") == 20
+
+
+def test_a_change_stream_that_someone_else_fills(cli, client, refused):
+    write_mapping(changes=True)
+    client.xadd("items-changes", {"theirs": 1})
+    assert "--adopt" in refused(write_rows(make_rows(2)))
+    assert cli("load", "items.csv", "--adopt").exit_code == 0
+    write_mapping()
+    assert cli("load", "items.csv").exit_code == cli("drop", "items", "--yes").exit_code == 0
+    assert client.dbsize() == 0
+
+
+def test_a_new_column_does_not_take_another_programs_field_unasked(cli, client, refused):
+    cli("load", write("p.csv", "id,name\n1,Ale\n2,Bun\n"))
+    client.hset("p:1", "score", 99)
+    assert cli("load", write("p.csv", "id,name,size\n1,Ale,S\n2,Bun,L\n")).exit_code == 0
+    assert "'p:1'" in refused(write("p.csv", "id,name,size,score\n1,Ale,S,\n2,Bun,L,\n"))

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import pytest
 
@@ -246,3 +247,21 @@ def test_wide_rows_are_compared_whatever_their_field_order(store, client):
         assert (report.added, report.changed) == (1, 1)
     store.load("t.csv", mapping="m.yaml")
     assert dump(client) == before | {"t:1": before["t:1"] | {"theirs": "z"}}
+
+
+def test_rejects_never_replace_what_has_no_other_copy(cli):
+    write_mapping()
+    cli("load", write_rows(make_rows(3)))
+    for id in ("x", "y"):
+        assert cli("load", write_rows([{"id": id}]), "--merge", "--max-errors", 1).exit_code == 4
+    assert [path.read_text().splitlines()[1][0] for path in sorted(Path().glob("*.rejects.csv"))] == [
+        "y",
+        "x",
+    ]
+    mapping = Path("configs/items.yaml").read_text()
+    assert (
+        cli("load", "items.csv", "--merge", "--max-errors", 1, "--rejects", "configs/items.yaml").exit_code
+        == 2
+    )
+    assert Path("configs/items.yaml").read_text() == mapping
+    assert cli("verify", "items.csv", "--max-errors", 1).exit_code == 7
