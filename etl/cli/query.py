@@ -32,8 +32,8 @@ _MOST_SUGGESTIONS = 5
     shell_complete=complete_fields,
     help="Order by an index or a field; - reverses.",
 )
-@click.option("--limit", metavar="N", type=int, help="Print at most N rows.")
-@click.option("--offset", metavar="N", type=int, default=0, help="Skip the first N rows.")
+@click.option("--limit", metavar="N", type=click.IntRange(0), help="Print at most N rows.")
+@click.option("--offset", metavar="N", type=click.IntRange(0), default=0, help="Skip the first N rows.")
 @click.option("--ids", is_flag=True, help="Print only the ids, one a line.")
 @click.option("--count", is_flag=True, help="Print only how many rows match.")
 @click.option(

@@ -6,10 +6,11 @@ from itertools import islice
 from typing import Literal
 
 from etl.mapping.stored import Value, identity_text
-from etl.query.fetch import damaged, decode
+from etl.query.fetch import decode
 from etl.query.names import counted_by
 from etl.query.reader import SETS, Key
 from etl.query.search import Search
+from etl.query.vacancies import damaged
 from etl.store.layout import IndexLayout
 
 Method = Literal["sizes", "members", "field"]
@@ -103,6 +104,8 @@ def _from_keys(search: Search, index: IndexLayout, matches: set[str] | None) -> 
             found = [len(members[key]) for key in batch]
         for key, size in zip(batch, found, strict=True):
             sizes[texts[key]] += size
+            if not size and matches is None:
+                reader.note_vacancy(index, key[0], texts[key])
     counts = {min(spellings[text]): size for text, size in sizes.items() if size}
     # Where several values share a key, only its rows can tell them apart.
     shared = [key for key, text in texts.items() if len(spellings[text]) > 1]
@@ -117,7 +120,13 @@ def _members(
     search: Search, index: IndexLayout, keys: list[Key], matches: set[str] | None
 ) -> dict[Key, set[str]]:
     found: dict[Key, set[str]] = {key: set() for key in keys}
+    vacant = set(keys)
     for key, members in search.reader.pages(index.kind, keys):
+        if members:
+            vacant.discard(key)
         ids = search.reader.ids_of(index, key[0], members)
         found[key].update(ids if matches is None else matches.intersection(ids))
+    for partition, name in vacant:
+        text = search.table.keys.text_in(index.pattern, partition, name)
+        search.reader.note_vacancy(index, partition, text or "")
     return found

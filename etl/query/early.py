@@ -11,6 +11,7 @@ from etl.query.plan import JOIN_MOST, Source, join_commands, joinable
 from etl.query.reader import Placed, Reader
 from etl.query.terms import Term
 from etl.store.catalog import Table
+from etl.store.layout import IndexLayout
 
 _SMALL = 1_000
 _FEW = 200
@@ -49,7 +50,20 @@ def guess_reads(reader: Reader, terms: Sequence[Term], *, walking: bool) -> list
     return commands
 
 
+def remember_walk(table: Table, index: IndexLayout, terms: Sequence[Term], count: int) -> None:
+    """`count` is how many entries a walk began with; 0 if there was no walk from the index's end."""
+    _last_sizes(table)[_walk_name(index, terms)] = count if count <= _FEW else 0
+
+
+def guess_walk(table: Table, index: IndexLayout, terms: Sequence[Term]) -> int:
+    return _last_sizes(table).get(_walk_name(index, terms), 0)
+
+
+def _walk_name(index: IndexLayout, terms: Sequence[Term]) -> str:
+    return "\0".join([index.name, *(term.index.name for term in terms), ""])
+
+
 @lru_cache(maxsize=256)
 def _last_sizes(table: Table) -> dict[str, int]:
-    """The size of the table, and of the last condition on each index."""
+    """The size of the table, of the last condition on each index, and of the last walks."""
     return {}

@@ -86,7 +86,7 @@ def _walking(search: Search, walk: Walk) -> Iterator[Step]:
     partitions = len(search.reader.partitions)
     skipped = query.offset if jumps(walk, query.offset) else 0
     first, length = first + skipped // partitions, max(length - skipped, 0)
-    command = window(walk, 0, first, first_count(walk, skipped, partitions), descending=descending)
+    command = window(walk.index, 0, first, first_count(walk, skipped, partitions), descending=descending)
     yield Step(_spelled([command]), length, f"page through --{walk.index.name} until enough rows match")
     yield from (_filter(search, step) for step in walk.filters)
     yield from _rechecks(search, search.terms)

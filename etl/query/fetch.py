@@ -3,14 +3,16 @@
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from functools import lru_cache
 from itertools import chain, islice, repeat
 from operator import itemgetter, setitem
 from typing import Any
 
-from etl.errors import ServerError, quoted
+from etl.errors import quoted
 from etl.mapping.stored import DECODERS, Row
 from etl.query.reader import Reader
 from etl.query.snapshot import Read, Snapshot
+from etl.query.vacancies import damaged as damaged
 from etl.store.catalog import Table
 from etl.store.wire import pack_each
 
@@ -23,34 +25,34 @@ _FEW = 24
 _NUMBER_BYTES = {"int": b"-0123456789", "decimal": b"-0123456789."}
 
 
-def damaged(table: Table, what: str) -> ServerError:
-    return ServerError(
-        f"table {table.table} is damaged: {what}",
-        hint="Another program changed it, or Redis evicted a key. Load its file again.",
-    )
-
-
 def fetch(
     snapshot: Snapshot, table: Table, ids: Iterable[str], fields: Sequence[str]
 ) -> Iterator[list[Column]]:
     """Chunks of columns of stored text, in the order of `ids`. The server reads ahead meanwhile."""
-    reader = Reader(snapshot, table)
-    # An id field tells a row whose chosen fields are all null from one that has vanished.
-    asked = [*fields, *(name for name in table.mapping.id if name not in fields)]
-    witnesses = [asked.index(name) for name in table.mapping.id]
+    return _fetch(Reader(snapshot, table), ids, tuple(fields))
+
+
+def _fetch(reader: Reader, ids: Iterable[str], fields: tuple[str, ...]) -> Iterator[list[Column]]:
+    table = reader.table
+    asked, witnesses = _asked(table, fields)
     size = max(_BATCH_CELLS // (len(asked) + 2), _LEAST_PER_PARTITION * len(reader.partitions))
     sent: deque[tuple[list[str], dict[int, list[str]]]] = deque()
 
-    def batches(ids: Iterator[str]) -> Iterator[list[Read]]:
-        while batch := [*islice(ids, size)]:
-            grouped = reader.by_partition(batch)
-            sent.append((batch, grouped))
-            yield [
-                Read(table, p, pack_each("HMGET", reader.row_keys(p, group), asked), len(group))
-                for p, group in grouped.items()
-            ]
+    def reads(batch: list[str]) -> list[Read]:
+        grouped = reader.by_partition(batch)
+        sent.append((batch, grouped))
+        return [
+            Read(table, p, pack_each("HMGET", reader.row_keys(p, group), asked), len(group))
+            for p, group in grouped.items()
+        ]
 
-    for answers in snapshot.stream(batches(iter(ids))):
+    batches: Iterable[list[list[Any]]]
+    if isinstance(ids, list) and 0 < len(ids) <= size:
+        batches = [reader.snapshot.fan_out(reads(ids))]
+    else:
+        rest = iter(ids)
+        batches = reader.snapshot.stream(map(reads, iter(lambda: [*islice(rest, size)], [])))
+    for answers in batches:
         batch, grouped = sent.popleft()
         rows = answers[0]
         if len(answers) > 1:
@@ -64,6 +66,13 @@ def fetch(
                 if not any(row[at] for at in witnesses):
                     raise damaged(table, f"its row {quoted(id)} is missing")
         yield columns[: len(fields)]
+
+
+@lru_cache(maxsize=1024)
+def _asked(table: Table, fields: tuple[str, ...]) -> tuple[list[str], list[int]]:
+    """With the id's fields, and their places: they tell a row of nulls from one that has vanished."""
+    asked = [*fields, *(name for name in table.mapping.id if name not in fields)]
+    return asked, [asked.index(name) for name in table.mapping.id]
 
 
 def decode(table: Table, field: str, texts: Column) -> Column:
@@ -135,7 +144,7 @@ class Cells:
 
     def chunks(self, ids: Iterable[str], fields: Sequence[str]) -> Iterator[list[Column]]:
         if not self._held:
-            return fetch(self._reader.snapshot, self._reader.table, ids, fields)
+            return _fetch(self._reader, ids, tuple(fields))
         places = [*map(self._places.__getitem__, ids)]
         if len(places) < 2:
             return iter([[[self._held[field][at]] for field in fields] for at in places])

@@ -1,11 +1,14 @@
 """Quick ways to the order that `etl.mapping.order` defines. Keys stay plain, so that sorts stay in C."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from itertools import accumulate, chain, compress, filterfalse, islice, repeat
 from operator import ne
 from typing import Any
+
+import msgspec
 
 from etl.mapping.model import ID_SEPARATOR
 from etl.mapping.order import id_order
@@ -19,6 +22,8 @@ RUN = 250_000
 
 _BLOCK = 5_000
 _MOST_DIGITS = 38
+_MANY = 5_000
+_STRIDE = 16
 
 
 def in_id_order(table: Table, ids: list[str], cells: Cells) -> list[str]:
@@ -42,6 +47,27 @@ def in_id_order(table: Table, ids: list[str], cells: Cells) -> list[str]:
         base = len(distinct) + 1
         keys = [key * base + rank for key, rank in zip(keys, ranks, strict=True)]
     return sorted_by(ids, keys)
+
+
+def near_page(table: Table, ids: list[str], start: int, stop: int | None) -> tuple[list[str], int]:
+    """Of many whole-number ids, a few that hold the page, and how many precede those. It spares a sort."""
+    fields = table.mapping.id
+    if stop is None or len(ids) < _MANY or len(fields) > 1 or table.mapping.fields[fields[0]].type != "int":
+        return ids, 0
+    try:
+        numbers = msgspec.json.decode(f"[{','.join(ids)}]", type=list[int])
+    except (msgspec.MsgspecError, UnicodeError):
+        return ids, 0
+    sample = sorted(numbers[::_STRIDE])
+    margin = 2 * math.isqrt(len(sample))
+    first, last = start // _STRIDE - margin, stop // _STRIDE + margin
+    low = sample[first] if 0 < first < len(sample) else min(numbers)
+    high = sample[last] if last < len(sample) else max(numbers)
+    later = [number for number in numbers if number >= low]
+    near, skipped = [number for number in later if number <= high], len(numbers) - len(later)
+    if len(numbers) != len(ids) or skipped > start or skipped + len(near) < min(stop, len(ids)):
+        return ids, 0
+    return [*map(str, near)], skipped
 
 
 def value_ranks(table: Table, field: str, texts: Column, *, descending: bool = False) -> list[int]:

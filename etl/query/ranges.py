@@ -74,6 +74,8 @@ class RangeTerm(Term):
             if counts[1]:
                 self.spans.append(Span(partition, scores, *counts))
                 self.size += counts[1]
+            elif not any(counts):
+                self.reader.note_vacancy(self.index, partition)
 
     def first_pages(self) -> list[Placed]:
         places = [span[:2] for span in self.spans] or [(p, scores) for p, _, scores in self._asked]

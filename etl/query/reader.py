@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Any
 
 from etl.query.snapshot import Read, Snapshot
+from etl.query.vacancies import Vacancy
 from etl.store.catalog import Table
 from etl.store.kinds import IndexKind, SetIndex
 from etl.store.layout import IndexLayout
-from etl.store.wire import Command, Refusal, raise_refusal
+from etl.store.wire import Command, Refusal, pack, raise_refusal
 
 Placed = tuple[int, Command]
 """A command and its partition."""
@@ -41,19 +42,23 @@ class Reader:
 
     def ask_unchecked(self, commands: Sequence[Placed]) -> list[Any]:
         """Like `ask`, but a key of the wrong type, which may not be ours, gives a `Refusal` in place."""
-        grouped: dict[int, list[Command]] = {}
-        for partition, command in commands:
-            grouped.setdefault(partition, []).append(command)
-        reads = [Read.of(self.table, partition, group) for partition, group in grouped.items()]
-        answers = self.snapshot.fan_out(reads, check=False)
-        if len(answers) == 1:
-            replies = answers[0]
+        if len(self.partitions) == 1:
+            read = Read(self.table, 0, b"".join([pack(command) for _, command in commands]), len(commands))
+            (replies,) = self.snapshot.fan_out([read], check=False)
         else:
-            queues = dict(zip(grouped, map(iter, answers), strict=True))
+            grouped: dict[int, list[Command]] = {}
+            for partition, command in commands:
+                grouped.setdefault(partition, []).append(command)
+            reads = [Read.of(self.table, partition, group) for partition, group in grouped.items()]
+            queues = dict(zip(grouped, map(iter, self.snapshot.fan_out(reads, check=False)), strict=True))
             replies = [next(queues[partition]) for partition, _ in commands]
         if Refusal in map(type, replies):
             raise_refusal([r for r in replies if isinstance(r, Refusal) and r.code != "WRONGTYPE"])
         return replies
+
+    def note_vacancy(self, index: IndexLayout, partition: int, value: str = "") -> None:
+        """The answer counts on no row having this value, where a lost key would look the same."""
+        self.snapshot.vacancies.add(Vacancy(self.table, index, partition, value))
 
     def pages(self, kind: IndexKind, keys: Sequence[Key]) -> Iterator[tuple[Key, list[str]]]:
         """The keys' members, a page at a time. A scan may give a member twice."""

@@ -7,11 +7,11 @@ from typing import Any, TypeVar
 
 from etl.mapping.stored import Row
 from etl.progress import Progress
-from etl.query.early import guess_reads, remember
-from etl.query.fetch import Cells, Column, as_rows, damaged, decode_all
+from etl.query.early import guess_reads, guess_walk, remember, remember_walk
+from etl.query.fetch import Cells, Column, as_rows, decode_all
 from etl.query.find import Doubts, Finder
 from etl.query.model import Query, Request
-from etl.query.order import all_ids, around_page, in_id_order, value_ranks
+from etl.query.order import all_ids, around_page, in_id_order, near_page, value_ranks
 from etl.query.parse import parse_request
 from etl.query.plan import Route, Walk, choose_route, choose_walk
 from etl.query.ranges import RangeTerm
@@ -19,7 +19,8 @@ from etl.query.reader import Placed, Reader
 from etl.query.snapshot import Snapshot, at_one_instant
 from etl.query.spool import Spool
 from etl.query.terms import Term, ValueTerm
-from etl.query.walk import Walker
+from etl.query.vacancies import damaged
+from etl.query.walk import Walker, first_count, window
 from etl.store.catalog import Catalog, Table
 from etl.store.layout import IndexLayout
 from etl.store.wire import raise_refusal
@@ -61,6 +62,7 @@ class Search:
         self._finder = Finder(reader, self.cells)
         self._progress = progress
         self._rows: int | None = None
+        self._entries_at_hand = 0
 
     def texts(self) -> Iterator[list[Column]]:
         """Chunks of columns of stored text, a column for each of `fields`."""
@@ -135,11 +137,7 @@ class Search:
             commands: list[Placed] = [(p, ("SCARD", key)) for p, key in reader.id_sets]
             for term in self.terms:
                 commands += term.survey()
-            early = (
-                guess_reads(reader, self.terms, walking=bool(self._sorting_index()))
-                if reading and self.query.ids is None
-                else []
-            )
+            early = self._early_reads() if reading and self.query.ids is None else []
             replies = reader.ask_unchecked(commands + early)
             reader.early = dict(zip(early, replies[len(commands) :], strict=True))
             answers = iter(replies)
@@ -162,7 +160,18 @@ class Search:
             return None
         if not self.terms:
             return Walk(index, None, (), self.stop, math.inf)
-        return choose_walk(index, self.terms, self.survey(), self.route(), self.stop)
+        walk = choose_walk(index, self.terms, self.survey(), self.route(), self.stop)
+        count = first_count(walk, 0, len(self.reader.partitions)) if walk and not walk.within else 0
+        remember_walk(self.table, index, self.terms, count)
+        return walk
+
+    def _early_reads(self) -> list[Placed]:
+        index, query = self._sorting_index(), self.query
+        early = guess_reads(self.reader, self.terms, walking=bool(index))
+        if index and (count := guess_walk(self.table, index, self.terms)):
+            self._entries_at_hand, descending = count, query.descending and query.sort is not None
+            early += [window(index, p, 0, count, descending=descending) for p in self.reader.partitions]
+        return early
 
     def _sorting_index(self) -> IndexLayout | None:
         """An index that has the rows in the order asked for, if only some are wanted."""
@@ -184,7 +193,7 @@ class Search:
         if walk:
             descending = query.descending and query.sort is not None
             walker = Walker(self.reader, self._finder, self.cells, walk, descending=descending)
-            if scored := walker.page(query.offset, self.stop or 0):
+            if scored := walker.page(query.offset, self.stop or 0, self._entries_at_hand):
                 scores, skipped = scored
                 if fetching and len(scores) <= min((query.limit or 0) + _FEW_TIES, _FEW_ROWS):
                     self.cells.hold([*scores], self._fields_with(walk.index.field))
@@ -199,7 +208,10 @@ class Search:
                 self._hold(found, doubts)
             found = self._finder.settle(found, doubts)
             if query.sort is None:
-                return self._cut(in_id_order(table, found, self.cells) if query.ordered else found, 0)
+                if not query.ordered:
+                    return self._cut(found, 0)
+                found, skipped = near_page(table, found, query.offset, self.stop)
+                return self._cut(in_id_order(table, found, self.cells), skipped)
             (texts,) = self.cells.columns(found, [query.sort])
             ranks = value_ranks(table, query.sort, texts, descending=query.descending)
             page = around_page(found, ranks, query.offset, self.stop)

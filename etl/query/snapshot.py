@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from etl.errors import EtlError, ServerError
+from etl.query.vacancies import Vacancy, check_vacancies
 from etl.store.catalog import Catalog, Table
 from etl.store.node import Loan, Node
 from etl.store.server import Server
@@ -58,6 +59,8 @@ class Snapshot:
     def __init__(self, server: Server, tables: dict[str, Table]) -> None:
         self.server = server
         self.tables = tables
+        self.vacancies: set[Vacancy] = set()
+        """To be checked once the snapshot has ended."""
         self._states: dict[str, Any] = {}
         self._touched: dict[str, Read] = {}
         self._loans: list[Loan] = []
@@ -90,16 +93,24 @@ class Snapshot:
             yield self._receive()
 
     def _send(self, reads: Sequence[Read]) -> None:
+        if len(reads) == 1:
+            key, state = _state(reads[0].table, reads[0].partition)
+            if (node := self.server.node_of(key)) not in self._wires:
+                self._borrow({node})
+            wire, first = self._wires[node], key not in self._touched
+            self._touched[key] = reads[0]
+            self._unread.append([(wire, reads[0], key, first)])
+            wire.send(state * first + reads[0].payload + state)
+            return
         sent: _Sent = []
         payloads: dict[Wire, list[bytes]] = {}
         states = [_state(read.table, read.partition) for read in reads]
         nodes = [self.server.node_of(key) for key, _ in states]
         self._borrow(set(nodes))
         for read, (key, state), node in zip(reads, states, nodes, strict=True):
-            if first := key not in self._touched:
-                self._touched[key] = read
-            wire = self._wires[node]
-            payloads.setdefault(wire, []).extend((state if first else b"", read.payload, state))
+            wire, first = self._wires[node], key not in self._touched
+            self._touched[key] = read
+            payloads.setdefault(wire, []).extend((state * first, read.payload, state))
             sent.append((wire, read, key, first))
         self._unread.append(sent)
         for wire, parts in payloads.items():
@@ -130,7 +141,7 @@ class Snapshot:
         if nodes <= self._wires.keys():
             return
         self._connecting = True
-        if not self._unread:
+        if self._wires and not self._unread:
             # Borrowing in one order keeps threads from deadlocking on the pools.
             nodes |= self._wires.keys()
             self._release()
@@ -167,9 +178,11 @@ class Snapshot:
                     self._confirm(always=True)
                 raise
             self._confirm()
-            return result
         finally:
             self._release()
+        if self.vacancies:
+            check_vacancies(self.server, self.vacancies)
+        return result
 
 
 def at_one_instant(catalog: Catalog, names: Sequence[str], work: Callable[[Snapshot], T]) -> T:

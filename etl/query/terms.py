@@ -9,7 +9,7 @@ from etl.query.model import Condition
 from etl.query.reader import SETS, Key, Placed, Reader
 from etl.store.kinds import PAGE
 from etl.store.layout import IndexLayout
-from etl.store.wire import raise_refusal
+from etl.store.wire import Refusal, raise_refusal
 
 _MOST_GAPS = 6
 
@@ -112,9 +112,12 @@ class ValueTerm(Term):
         index = self.index
         for key, spellings in zip(self._asked, self._spellings, strict=True):
             size, known = next(replies), next(replies)
+            if isinstance(known, Refusal):
+                raise known
             if not size:
+                if any(known):
+                    self.reader.note_vacancy(index, key[0], spellings[0])
                 continue
-            raise_refusal([known])
             text = index.key_text(spellings[0])
             wanted = {index.fold(value) in self._wanted for value in compress(spellings, known)}
             if True in wanted or (index.spec.ignore_case and self._is_ours(key, text, size)):
@@ -124,6 +127,8 @@ class ValueTerm(Term):
                 self._found.add(text)
                 if False in wanted or self._rivals(text) is None:
                     self.shared.add(key)
+            elif not wanted:
+                self.reader.note_vacancy(index, key[0], spellings[0])
 
     def unmatched(self) -> list[str]:
         """The values that no row has."""

@@ -13,21 +13,15 @@ from etl.query.plan import Walk
 from etl.query.ranges import is_exact
 from etl.query.reader import Placed, Reader
 from etl.store.kinds import PAGE
+from etl.store.layout import IndexLayout
 
 _JUMP_FROM = 200
 _SPARE = 8
 
 
-def window(walk: Walk, partition: int, first: int, count: int, *, descending: bool) -> Placed:
+def window(index: IndexLayout, partition: int, first: int, count: int, *, descending: bool) -> Placed:
     direction = ("REV",) if descending else ()
-    return partition, (
-        "ZRANGE",
-        walk.index.key(partition),
-        first,
-        first + count - 1,
-        *direction,
-        "WITHSCORES",
-    )
+    return partition, ("ZRANGE", index.key(partition), first, first + count - 1, *direction, "WITHSCORES")
 
 
 def first_count(walk: Walk, skipped: int, partitions: int) -> int:
@@ -55,11 +49,16 @@ class Walker:
             self._next = {span.partition: span.above if descending else span.below for span in spans}
             self._ends = {span.partition: self._next[span.partition] + span.size for span in spans}
 
-    def page(self, start: int, stop: int) -> tuple[dict[str, float], int] | None:
-        """Like `around_page`. None if the walk is too long, or the page reaches the rows with a null."""
+    def page(self, start: int, stop: int, at_hand: int) -> tuple[dict[str, float], int] | None:
+        """Like `around_page`. None if the walk is too long, or the page reaches the rows with a null.
+
+        `at_hand` is how many of each partition's first entries came with the survey.
+        """
         walk = self._walk
         skipped = (self._hop(start) or self._jump(start)) if jumps(walk, start) else 0
         count = first_count(walk, skipped, len(self._next) or 1)
+        if not (skipped or walk.within):
+            count = at_hand if 4 * at_hand >= 3 * count else count
         waiting: list[tuple[float, str]] = []
         passed: dict[str, float] = {}
         read = 0
@@ -102,6 +101,8 @@ class Walker:
         for (p, asked), reply in zip(counts.items(), replies, strict=True):
             scores = self._signed(reply[1::2])
             entries += zip(scores, self._reader.ids_of(self._walk.index, p, reply[::2]), strict=True)
+            if not (scores or self._next[p]):
+                self._reader.note_vacancy(self._walk.index, p)
             self._next[p] += asked
             if len(scores) < asked or self._next[p] >= self._ends[p]:
                 del self._next[p]
@@ -153,7 +154,7 @@ class Walker:
         return scores if len(ids) == len(scores) else {id: scores[id] for id in ids}
 
     def _window(self, partition: int, first: int, count: int) -> Placed:
-        return window(self._walk, partition, first, count, descending=self._descending)
+        return window(self._walk.index, partition, first, count, descending=self._descending)
 
     def _signed(self, texts: list[str]) -> list[float]:
         return [*map(neg, map(float, texts))] if self._descending else [*map(float, texts)]

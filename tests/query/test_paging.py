@@ -45,3 +45,21 @@ def test_every_page_of_a_range_whose_ends_are_in_doubt(store, monkeypatch):
         for offset in range(0, len(ordered) + 3, 2):
             page = store.query_ids("t", {"p": "1..3"} if low else {}, sort=sort, offset=offset, limit=3)
             assert page == [str(id) for id in ordered[offset : offset + 3]]
+
+
+def test_pages_of_many_ids_and_of_repeated_walks(store, monkeypatch):
+    ids = [*range(-300, 900), 10**25]
+    mapping = """
+        table: t
+        id: id
+        fields: {id: {type: int}, k: {}, p: {type: int}}
+        indexes: {k: {field: k}, p: {field: p, type: range}}
+    """
+    rows = "".join(f"{id},a,{id % 97}\n" for id in ids)
+    store.load(write("t.csv", "id,k,p\n" + rows), mapping=write("t.yaml", mapping))
+    monkeypatch.setattr("etl.query.order._MANY", 10)
+    for offset, limit in product((0, 7, 600, 1190, 5000), (1, 20, 3)):
+        page = slice(offset, offset + limit)
+        for sort, key in ((None, None), ("p", lambda id: id % 97), ("-p", lambda id: -(id % 97))):
+            found = store.query_ids("t", {"k": "a"}, sort=sort, offset=offset, limit=limit)
+            assert found == [*map(str, sorted(ids, key=key)[page])]

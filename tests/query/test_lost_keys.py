@@ -1,0 +1,49 @@
+"""A lost index key is an error, and a value whose last row has gone is not."""
+
+import pytest
+
+import etl
+from tests.support import on_both
+
+
+def index_of(store, name):
+    table = store._catalog.get("people")
+    return table.indexes[name], table.keys.partition_of("3")
+
+
+@on_both
+@pytest.mark.parametrize("lost", ["key", "values"])
+def test_a_lost_set_is_an_error(people, client, lost):
+    index, partition = index_of(people, "country")
+    client.delete(index.key(partition, "Spain") if lost == "key" else index.values_key(partition))
+    for ask in (
+        lambda: people.query("people", {"country": "Spain"}),
+        lambda: people.count("people", {"not-country": "Spain"}),
+        lambda: people.sql("select max(id) from people where country = 'Spain'"),
+        *[lambda: people.count_by("people", "country")] * (lost == "key"),
+    ):
+        with pytest.raises(etl.ServerError, match=r"lost the key .*people-country:Spain"):
+            ask()
+
+
+@on_both
+def test_a_lost_range_is_an_error(people, client):
+    index, partition = index_of(people, "balance")
+    client.delete(index.key(partition))
+    for options in ({"filters": {"balance": "0.."}}, {"sort": "-balance", "limit": 1}):
+        with pytest.raises(etl.ServerError, match="lost the key"):
+            people.query("people", **options)
+
+
+@on_both
+def test_a_value_whose_rows_have_gone_is_no_error(people):
+    people.sql("update people set country = 'Peru', seen = null where id <> 11", force=True)
+    assert people.query("people", {"country": "Spain"}) == []
+    assert people.query("people", {"last-seen": "2000-01-01.."}) == []
+    assert people.count_by("people", "country") == {"Peru": 4, None: 1}
+
+
+def test_sizes_that_add_up_spare_reading_the_rows(people, calls):
+    people.sql("update people set title = 'Owner'", force=True)
+    made = calls(lambda: people.count("people", {"title": "Sales Agent"}))
+    assert "smembers" in made and "sscan" not in made
