@@ -1,14 +1,16 @@
 """A statement's answer, which is read once, in one of several shapes."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from datetime import UTC
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
 from importlib.util import find_spec
 from typing import IO, TYPE_CHECKING, Any
 
 from etl.errors import UsageError
 from etl.mapping.columns import identifier
 from etl.query.fetch import Column, as_rows
+from etl.sql.decimals import shortest
+from etl.sql.statement import Statement
 
 if TYPE_CHECKING:
     from etl.sql.session import Session
@@ -39,11 +41,20 @@ def distinct(names: Sequence[str]) -> list[str]:
     return list(chosen)
 
 
-def fetched(session: "Session", text: str, params: Mapping[str, Any]) -> Answer:
-    """Times are in UTC, and say so."""
+def fetched(session: "Session", statement: Statement, params: Mapping[str, Any], text: str = "") -> Answer:
+    """`text` is the statement's tree as SQL, where that was rewritten. Times are in UTC, and say so."""
+    text = text or statement.text
+    spellers = session.spellers(statement)
     result = session.execute(text, params)
     described = result.description
-    times = {at for at, column in enumerate(described) if str(column[1]).startswith("TIMESTAMP")}
+    if spellers == []:
+        spellers = [None] * len(described)
+    elif spellers is None or len(spellers) != len(described):
+        spellers = [shortest] * len(described)
+    fixes: list[Callable[[Any], Any] | None] = [
+        _in_utc if type.startswith("timestamp") else speller if type == "decimal" else None
+        for type, speller in zip((column[1].id for column in described), spellers, strict=True)
+    ]
 
     def chunks() -> Iterator[list[Column]]:
         while True:
@@ -52,11 +63,15 @@ def fetched(session: "Session", text: str, params: Mapping[str, Any]) -> Answer:
             if not rows:
                 return
             yield [
-                [value and value.replace(tzinfo=UTC) for value in column] if at in times else column
-                for at, column in enumerate(zip(*rows, strict=True))
+                [None if value is None else fix(value) for value in column] if fix else column
+                for fix, column in zip(fixes, zip(*rows, strict=True), strict=True)
             ]
 
     return Answer([column[0] for column in described], chunks())
+
+
+def _in_utc(value: datetime) -> datetime:
+    return value.replace(tzinfo=UTC)
 
 
 def as_arrow(session: "Session", params: Mapping[str, Any]) -> Any:

@@ -13,6 +13,7 @@ from etl.mapping.columns import row_id
 from etl.rows.arguments import field_named, id_of_row, stored_text
 from etl.rows.pending import check_size
 from etl.rows.write import Action, Edit, is_computed
+from etl.sql.decimals import padded_like
 from etl.sql.sources import is_plain
 from etl.sql.statement import Statement, has_only
 from etl.store.catalog import Table
@@ -25,6 +26,8 @@ class Rewrite(NamedTuple):
     fields: list[str] | None
     """The fields that its columns are for, after the id's in an update. None where an INSERT names none."""
     by_name: bool = False
+    computed: tuple[str, ...] = ()
+    """The decimal fields that an update computes. Their old values are its last columns."""
 
 
 def target_of(statement: Statement) -> exp.Table:
@@ -64,7 +67,11 @@ def edits_of(
     by_id: dict[str, Edit] = {}
     for row in rows:
         id = row_id(mapping, _stored(table, mapping.id, row[: len(mapping.id)]))
-        edit = Edit(id, change.action, _stored(table, change.fields or (), row[len(mapping.id) :]))
+        fields, cells = change.fields or [], [*row[len(mapping.id) :]]
+        for name, old in zip(change.computed, cells[len(fields) :], strict=True):
+            at = fields.index(name)
+            cells[at] = padded_like(cells[at], old)
+        edit = Edit(id, change.action, _stored(table, fields, cells[: len(fields)]))
         if by_id.setdefault(id, edit) != edit:
             raise DataError(
                 f"the FROM clause gives row {quoted(id)} several different values",
@@ -93,8 +100,13 @@ def _rows(statement: Statement, tree: exp.Expr, table: Table) -> Rewrite:
         if name in values:
             raise statement.mistake(f"the field {name} is set twice")
         values[name] = _or_null(assignment.expression)
-    ids = [exp.column(name, tree.this.alias_or_name, quoted=True) for name in table.mapping.id]
-    select = exp.Select(expressions=[*ids, *values.values()], where=tree.args.get("where"))
+    decimals = [name for name in values if table.mapping.fields[name].type == "decimal"]
+    computed = tuple(name for name in decimals if values[name].find(exp.Column))
+    ids, olds = (
+        [exp.column(name, tree.this.alias_or_name, quoted=True) for name in names]
+        for names in (table.mapping.id, computed)
+    )
+    select = exp.Select(expressions=[*ids, *values.values(), *olds], where=tree.args.get("where"))
     select.set("from_", exp.From(this=tree.this))
     others = [tree.args["from_"].this] if tree.args.get("from_") else tree.args.get("using") or []
     for other in others:
@@ -102,7 +114,7 @@ def _rows(statement: Statement, tree: exp.Expr, table: Table) -> Rewrite:
         for join in (exp.Join(this=other), *joins):
             select.append("joins", join)
     action: Action = "update" if isinstance(tree, exp.Update) else "delete"
-    return Rewrite(action, statement._replace(tree=select), list(values))
+    return Rewrite(action, statement._replace(tree=select), list(values), computed=computed)
 
 
 def _insert(statement: Statement, tree: exp.Insert, table: Table) -> Rewrite:

@@ -15,6 +15,7 @@ from etl.query.search import Search
 from etl.query.snapshot import Snapshot, at_one_instant
 from etl.query.spool import Spool
 from etl.sql.answer import Answer, distinct, fetched
+from etl.sql.decimals import sees_scale
 from etl.sql.direct import Direct, direct_select, lone_table
 from etl.sql.reading import Reading
 from etl.sql.sources import Source, fields_needed, sources_of, table_names
@@ -52,7 +53,7 @@ class Selects:
         if (rows := self._directly(statement, params, read)) is not None:
             return rows
         with self.session(statement, params) as session:
-            return [*fetched(session, statement.text, params).rows()]
+            return [*fetched(session, statement, params).rows()]
 
     @contextmanager
     def answer(self, statement: Statement, params: Values) -> Iterator[Answer]:
@@ -61,7 +62,7 @@ class Selects:
             yield answer
             return
         with self.session(statement, params) as session:
-            yield fetched(session, statement.text, params)
+            yield fetched(session, statement, params)
 
     def explain(self, statement: Statement, params: Values) -> str:
         def plan(direct: Direct, search: Search) -> str:
@@ -123,8 +124,7 @@ class Selects:
         ordered = not (statement.tree and statement.tree.find(exp.Group, exp.AggFunc))
         needed = [(table, fields_needed(statement, table)) for table in tables.values()]
         sources = sources_of(statement, tables)
-        if statement.quotes_a_fraction(params):
-            # A decimal column has the places of the rows read, and the rounding must not depend on those.
+        if sees_scale(statement, tables, params):
             for table, fields in needed:
                 if any(table.mapping.fields[field].type == "decimal" for field in fields):
                     sources.append(Source(table, table.table))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from decimal import Decimal
 from typing import Any
 
 import duckdb
@@ -12,9 +13,10 @@ from etl.engine import Engine
 from etl.errors import EtlError, quoted, suggestion
 from etl.mapping.columns import field_columns, identifier
 from etl.query.fetch import Column, decode
+from etl.sql.decimals import Speller, shortest, spellers
 from etl.sql.statement import Statement, no_outside
 from etl.store.catalog import Table
-from etl.transform.typed import typed_columns
+from etl.transform.typed import scale_sql, typed_columns
 
 _FETCHED = "fetched"
 _NAMES_SHOWN = 40
@@ -28,6 +30,8 @@ class Session(Engine):
         super().__init__()
         self.statement = statement
         self.tables: dict[str, Table] = {}
+        self._decimals: dict[tuple[str, str], str] = {}
+        """For each table and decimal field fetched, a relation of its stored `text`."""
         self._locked = False
         self.run(f"SET errors_as_json = true; SET TimeZone = 'UTC'; CREATE SCHEMA {_FETCHED}")
 
@@ -75,6 +79,23 @@ class Session(Engine):
         shown = ", ".join(f"{typed[field]} AS {identifier(field)}" for field in fields)
         self.run(f"CREATE OR REPLACE VIEW {identifier(table.table)} AS SELECT {shown} FROM {texts}")
         self.tables[table.table] = table
+        for field in fields:
+            if table.mapping.fields[field].type == "decimal":
+                self._decimals[table.table, field] = f"(SELECT {columns[field]} AS text FROM {texts})"
+
+    def spellers(self, statement: Statement) -> list[Speller | None] | None:
+        """For the answer's columns, in order. None where all are to have their shortest spelling."""
+        if not self._decimals:
+            return []
+        return spellers(statement, {name.lower(): t for name, t in self.tables.items()}, self._as_stored)
+
+    def _as_stored(self, table: Table, field: str) -> Speller | None:
+        texts, scale = self._decimals.get((table.table, field)), scale_sql("text")
+        if not texts or self.value(f"SELECT count(DISTINCT {scale}) FROM {texts} WHERE text NOTNULL") < 2:
+            return None
+        rows = self.rows(f"SELECT DISTINCT text FROM {texts} WHERE text LIKE '%.%0' ORDER BY strlen(text)")
+        padded = {Decimal(text): Decimal(text) for (text,) in rows}
+        return lambda value: padded[value] if value in padded else shortest(value)
 
     def execute(self, text: str, params: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
         self.lock()

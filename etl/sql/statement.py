@@ -17,7 +17,6 @@ Params = Sequence[Any] | Mapping[str, Any] | None
 LONGEST_STATEMENT = 5_000_000
 
 _LONGEST_CACHED = 10_000
-_FRACTION = r"\s*[-+]?([0-9_]*\.[0-9_]+|[0-9_.]+[eE][-+]?[0-9]+)\s*"
 _ROW_MAKERS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 
 # It warns of syntax that it doesn't know, which DuckDB may.
@@ -45,12 +44,6 @@ class Statement(NamedTuple):
 
     def ctes(self) -> set[str]:
         return {cte.alias.lower() for cte in self.tree.find_all(exp.CTE)} if self.tree else set()
-
-    def quotes_a_fraction(self, params: Mapping[str, Any]) -> bool:
-        """Whether some text in it, such as '1.5', would be rounded to the places of a decimal column."""
-        literals = self.tree.find_all(exp.Literal) if self.tree else ()
-        values = [*(literal.this for literal in literals if literal.is_string), *params.values()]
-        return any(isinstance(value, str) and re.fullmatch(_FRACTION, value) for value in values)
 
     def mistake(self, message: str, position: int | None = None, hint: str | None = None) -> UsageError:
         """An error that points at a character of the text."""

@@ -37,7 +37,8 @@ def write(
             sizes = transaction.read(table, {p: [("SCARD", table.ids_key(p))] for p in table.keys.partitions})
             stored = sum(size for (size,) in sizes.values())
             selects.fill(session, change.select, params)
-        answer = fetched(session, tree.sql("duckdb"), {name: params[name] for name in parameters_of(tree)})
+        used = {name: params[name] for name in parameters_of(tree)}
+        answer = fetched(session, change.select, used, tree.sql("duckdb"))
         rows = (row for chunk in answer.chunks for row in zip(*chunk, strict=True))
         edits = edits_of(change, table, answer.columns, rows)
         deleted = len(edits) if change.action == "delete" else 0

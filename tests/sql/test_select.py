@@ -69,7 +69,7 @@ def test_command(shop, cli):
         "select i.id, k.id, price * 2 as twice from items i join kinds k on k.id = kind where city = 'Lyon'"
     )
     result = cli("sql", "-", "--format", "csv", input="\ufeff" + text + " order by 1;\n")
-    assert result.stdout.splitlines() == ["id,id_1,twice", "1,1,19.00", "3,2,"]
+    assert result.stdout.splitlines() == ["id,id_1,twice", "1,1,19", "3,2,"]
     assert cli("sql", "select id from items where id = 9", "--format", "csv").stdout == "id\n"
     assert cli("sql", "show tables", "--format", "csv").stdout.split() == ["name", "items", "kinds"]
     assert "DECIMAL" in cli("sql", "describe items").stdout
@@ -143,7 +143,7 @@ def test_output_files(shop, cli):
     text = "select '=1' as f, sum(stock) + 9007199254740983 as n, sum(price) as p from items"
     for name in ("out.csv", "out.jsonl", "out.parquet"):
         assert cli("sql", text, "--output", name).exit_code == 0
-    assert Path("out.csv").read_text().splitlines()[1].endswith(",9007199254740993,29.50")
+    assert Path("out.csv").read_text().splitlines()[1].endswith(",9007199254740993,29.5")
     assert json.loads(Path("out.jsonl").read_text()) == {"f": "=1", "n": 9007199254740993, "p": 29.5}
     assert duckdb.connect().sql("from 'out.parquet'").fetchall() == [
         ("=1", 9007199254740993, Decimal("29.50"))

@@ -43,8 +43,8 @@ def test_update_and_delete(shop, cli):
     assert "nothing is written" in cli("sql", text, "--explain").stdout
     assert shop.sql(text) == [{"count": 1}]
     assert shop.sql(text) == [{"count": 0}]
-    one = ONE | {"price": "9.54750", "email": TWO["email"]}
-    two = TWO | {"price": "20.10000", "email": ONE["email"], "city": None, "day": "2024-01-02"}
+    one = ONE | {"price": "9.5475", "email": TWO["email"]}
+    two = TWO | {"price": "20.10", "email": ONE["email"], "city": None, "day": "2024-01-02"}
     assert_holds(shop, items=[one, two])
 
 
