@@ -77,7 +77,9 @@ class ScanRequest:
                 hint="Give one of them. --sum, --avg, --min and --max go alone or with --count-by.",
             )
         if self.limit is not None and self.limit < 0:
-            raise UsageError("the limit can't be negative")
+            raise UsageError("--limit must be a whole number, 0 or more")
+        if self.limit is not None and self.count:
+            raise UsageError("--count can't be used with --limit", hint="Leave one of them out.")
         if "" in self.fields_read:
             raise UsageError("a field's name is empty", hint="Separate names with one comma: --fields a,b.")
         if max(len(self.fields_read), len(self.conditions)) > MOST_FIELDS:

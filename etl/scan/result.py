@@ -59,13 +59,9 @@ class Scan:
     def hint(self) -> str | None:
         """What to try, if the last scan found no key."""
         pattern = self._request.pattern
-        if self._counts["keys"]:
+        if self._counts["keys"] or set(pattern) & set("*?["):
             return None
-        if not set(pattern) & set("*?["):
-            return f"A pattern matches whole keys: for those that start so, use {quoted(pattern + '*')}."
-        if self._server.keys.cluster and pattern[0] not in "*{":
-            return f"On a cluster, a table's keys start with a tag: for those, use {quoted('{*}' + pattern)}."
-        return None
+        return f"A pattern matches whole keys: for those that start so, use {quoted(pattern + '*')}."
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
         for chunk in self.chunks():

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from etl.errors import ServerError
 from etl.scan.request import ScanRequest
 from etl.scan.seen import SeenKeys
+from etl.store.keys import CLUSTER_SLOTS, partition_tags
 from etl.store.server import Server
 from etl.store.wire import Refusal, Wire, pack
 
@@ -33,7 +34,7 @@ def walk(server: Server, request: ScanRequest) -> Generator[Slice, None, None]:
     with ExitStack() as stack:
         seen = stack.enter_context(closing(SeenKeys()))
         wires = [stack.enter_context(closing(node.open())) for node in server.primaries()]
-        owners = _slot_owners(server, wires[0])
+        slots = _slots_served(server, wires)
         # Taking turns keeps every node at work.
         walks = deque(iter(_NodeWalk(server, wire, request, seen)) for wire in wires)
         while walks:
@@ -42,7 +43,7 @@ def walk(server: Server, request: ScanRequest) -> Generator[Slice, None, None]:
             else:
                 walks.rotate(-1)
                 yield found
-        if owners != _slot_owners(server, wires[0]):
+        if slots != _slots_served(server, wires):
             raise _resharded()
 
 
@@ -53,10 +54,16 @@ class _NodeWalk:
         self._wire = wire
         self._seen = seen
         self._cluster = server.keys.cluster
-        self._pattern = server.keys.plain(request.pattern)
+        self._patterns = [server.keys.plain(request.pattern)]
+        """The last is being scanned for."""
+        self._tagged: tuple[str, ...] = ()
+        if self._cluster and not request.pattern.startswith(("*", "{")):
+            # A table's keys have their partition's tag in front. No one glob takes both forms.
+            self._patterns.append(server.keys.plain("{[0-9]*}" + request.pattern))
+            self._tagged = tuple(map(server.keys.plain, partition_tags()))
         self._script = request.script and _source(request.script)
         self._argument = request.argument()
-        self._cursor: str | None = "0"
+        self._cursor = "0"
         self._waiting: list[str] = []
         self._slice = SLICE
         self._sent: deque[list[str] | None] = deque()
@@ -72,8 +79,8 @@ class _NodeWalk:
             yield found
 
     def _send_scan(self) -> None:
-        if self._cursor is not None and None not in self._sent and len(self._waiting) < 2 * SLICE:
-            self._wire.send(pack(("SCAN", self._cursor, "MATCH", self._pattern, "COUNT", SLICE)))
+        if self._patterns and None not in self._sent and len(self._waiting) < 2 * SLICE:
+            self._wire.send(pack(("SCAN", self._cursor, "MATCH", self._patterns[-1], "COUNT", SLICE)))
             self._sent.append(None)
 
     def _send_scripts(self) -> None:
@@ -86,7 +93,11 @@ class _NodeWalk:
 
     def _take_keys(self) -> Slice:
         cursor, keys = self._wire.read(1)[0]
-        self._cursor = None if cursor == "0" else cursor
+        if len(self._patterns) > 1:
+            keys = [key for key in keys if key.startswith(self._tagged)]
+        if cursor == "0":
+            self._patterns.pop()
+        self._cursor = cursor
         self._send_scan()
         keys = self._seen.add(keys)
         if not self._script:
@@ -117,13 +128,22 @@ def _source(script: str) -> str:
     return "\n".join((folder / f"{name}.lua").read_text("utf-8") for name in ("numbers", "filter", script))
 
 
-def _slot_owners(server: Server, wire: Wire) -> list[Any]:
+def _slots_served(server: Server, wires: list[Wire]) -> list[list[str]]:
+    """Each node's own word, since only it knows of a slot whose keys are on their way."""
     if not server.keys.cluster:
         return []
-    return sorted((first, last, primary[:2]) for first, last, primary, *_ in wire.call("CLUSTER", "SLOTS"))
+    lines = [line.split() for wire in wires for line in wire.call("CLUSTER", "NODES").splitlines()]
+    served = [words[8:] for words in lines if "myself" in words[2]]
+    spans = [span.split("-") for own in served for span in own]
+    if any(span[0].startswith("[") for span in spans):
+        raise _resharded()
+    if sum(int(span[-1]) - int(span[0]) + 1 for span in spans) != CLUSTER_SLOTS:
+        raise _resharded()
+    return served
 
 
 def _resharded() -> ServerError:
     return ServerError(
-        "the cluster moved slots during the scan, which may have missed keys", hint="Run the scan again."
+        "the cluster is moving slots, so the scan could miss keys",
+        hint="Run it again once the reshard or failover has finished.",
     )

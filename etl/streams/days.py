@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from etl.errors import GuardError, UsageError, quoted
+from etl.store.node import Node
 from etl.store.server import Request, Server
 from etl.store.stream_keys import CAPPED, StreamKeys
 from etl.store.wire import Command, Refusal
@@ -99,14 +100,20 @@ class Days:
         return last
 
     def _scan(self) -> Iterator[str]:
-        for node in self.server.primaries():
-            with node.borrow() as wire:
-                cursor = None
-                while cursor != "0":
-                    cursor, keys = wire.call(
-                        "SCAN", cursor or 0, "MATCH", self.keys.days_pattern, "COUNT", _SCAN_COUNT
-                    )
-                    yield from keys
+        # A stream that moves to a node already scanned is found the second time round.
+        for _ in range(2 if self.server.keys.cluster else 1):
+            self.server.forget_slots()
+            for node in self.server.primaries():
+                yield from self._scan_node(node)
+
+    def _scan_node(self, node: Node) -> Iterator[str]:
+        with node.borrow() as wire:
+            cursor = None
+            while cursor != "0":
+                cursor, keys = wire.call(
+                    "SCAN", cursor or 0, "MATCH", self.keys.days_pattern, "COUNT", _SCAN_COUNT
+                )
+                yield from keys
 
 
 def next_count(page: Page) -> int:

@@ -9,12 +9,12 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from etl.errors import UsageError, quoted
+from etl.errors import ServerError, UsageError, quoted
 from etl.mapping.durations import parse_duration
 from etl.progress import Progress
 from etl.store.server import Server
 from etl.store.stream_keys import CAPPED
-from etl.store.wire import Refusal
+from etl.store.wire import Disconnected, Refusal
 from etl.streams.days import Days, no_such_stream, not_a_stream
 from etl.streams.ids import day_from_now
 from etl.streams.model import (
@@ -55,16 +55,19 @@ class Stream:
         check_count("maxlen", maxlen, least=1)
         key = self._days.keys.day(CAPPED if maxlen else day_from_now())
         command = ("XADD", key, *(("MAXLEN", maxlen) if maxlen else ()), "*", *flat)
+
+        def append() -> str:
+            with self._server.node_of(key).borrow() as wire:
+                try:
+                    return str(wire.call(*command))
+                except Disconnected as lost:
+                    # Not to be tried again, which could double the entry.
+                    raise ServerError(
+                        lost.message, hint="The entry may have been added: look before you add it again."
+                    ) from lost
+
         try:
-            try:
-                return str(self._server.run(key, [command])[0])
-            except Refusal as refusal:
-                if not refusal.cluster_changed:
-                    raise
-            # Only a refusal shows that nothing was added: after a lost reply, a second try could double it.
-            self._server.forget_slots()
-            self._days.run(key, ("TYPE", key))
-            return str(self._server.run(key, [command])[0])
+            return self._server.following_cluster(append)
         except Refusal as refusal:
             raise (not_a_stream(key) if refusal.code == "WRONGTYPE" else refusal) from None
 

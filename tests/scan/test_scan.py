@@ -94,6 +94,7 @@ def test_command_filters_projects_and_counts(students, cli):
         ("--where", "age>1 and city=Pune"),
         ("--keys", "--count-by", "age"),
         ("--fields", "a,,b"),
+        ("--count", "--limit", "1"),
         ("student2",),
     ],
 )
