@@ -14,6 +14,10 @@ _DATA_SUFFIXES = (".csv", ".tsv", ".psv", ".tab", *(end for source in SOURCES fo
 # These are data when they are named on the command line, but in a folder they are mostly notes.
 _OTHER_SUFFIXES = (".txt", ".dat", ".json")
 _YEAR_FIRST_DATE = r"(?<![0-9])((?:19|20)[0-9]{2})[-_.]?(0[1-9]|1[0-2])(?:[-_.]?([0-3][0-9]))?"
+_DATED_END = (
+    r"(?<=[^0-9_. -])[-_. ]*(?:19|20)[0-9]{2}([-_.]?)(?:0[1-9]|1[0-2])\1[0-3][0-9]"
+    r"(?:[-_T ]?[0-2][0-9](?:[-_.:]?[0-5][0-9]){1,2}Z?)?$"
+)
 
 
 def suffix(name: str) -> str:
@@ -41,8 +45,8 @@ def is_data(name: str) -> bool:
 
 
 def table_name(file: str) -> str:
-    """The table that a file is for when no mapping says otherwise."""
-    return slug(stem(file), "_", keep="_-")[:60] or "data"
+    """The table that a file is for when no mapping says otherwise. Dated snapshots are all for one."""
+    return slug(re.sub(_DATED_END, "", stem(file)), "_", keep="_-")[:60] or "data"
 
 
 def slug(text: str, separator: str, keep: str = "") -> str:

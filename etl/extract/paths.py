@@ -34,6 +34,12 @@ def _at(given: str, engine: Engine, private: bool) -> list[InputFile]:
         raise UsageError("a file name is empty", hint="Check the shell variable that should hold it.")
     path = Path(given)
     if not os.path.exists(path):
+        if "://" in given:
+            # It isn't repeated, as it may hold a password.
+            raise UsageError(
+                "a URL was given in place of a file",
+                hint="Name a server with --url. To load from the web, pipe the download into -.",
+            )
         sampled = os.path.isfile(SAMPLES / path)
         if not (sampled and private):
             raise UsageError("there is no such file", file=given, hint=_where_else(path, sampled))

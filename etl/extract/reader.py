@@ -22,8 +22,9 @@ from etl.extract.shape import (
     shape_without_header,
 )
 from etl.extract.sources import JSON_LINES, SOURCES, Conversion, Source
-from etl.extract.text import Text, checked_encoding
+from etl.extract.text import Text
 from etl.mapping.delimiters import checked_delimiter
+from etl.mapping.encodings import checked_encoding
 from etl.mapping.headers import header_key
 from etl.mapping.model import CsvOptions, Mapping
 from etl.progress import Progress

@@ -5,22 +5,11 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from etl.errors import DataError, UsageError, quoted
+from etl.errors import DataError
 from etl.extract import limits
 from etl.extract.input import InputFile
 
 BLOCK_SIZE = 1 << 18
-
-
-def checked_encoding(name: str | None) -> str:
-    try:
-        "".encode(name or "utf-8")
-    except (LookupError, ValueError):
-        raise UsageError(
-            f"there is no text encoding {quoted(name or '')}",
-            hint="Use one of Python's names, such as cp1252, latin-1, utf-16 or shift_jis.",
-        ) from None
-    return codecs.lookup(name or "utf-8").name.removesuffix("-sig")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from etl.errors import UsageError, quoted, suggestion
 from etl.mapping.check_keys import index_faults, key_faults
 from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.durations import parse_duration
+from etl.mapping.encodings import checked_encoding
 from etl.mapping.faults import (
     Fault,
     Place,
@@ -108,15 +109,12 @@ def _timezone_faults(name: str | None, place: Place) -> Iterator[Fault]:
 
 
 def _csv_faults(csv: CsvOptions) -> Iterator[Fault]:
-    try:
-        checked_delimiter(csv.delimiter or ",")
-    except UsageError as error:
-        yield Fault(("csv", "delimiter"), error.message, error.hint or "")
-    try:
-        "".encode(csv.encoding or "utf-8")
-    except (LookupError, ValueError):
-        hint = "Use a name that Python knows, such as cp1252, latin-1 or utf-16."
-        yield Fault(("csv", "encoding"), f"{quoted(csv.encoding or '')} is not a text encoding", hint)
+    for key, check in (("delimiter", checked_delimiter), ("encoding", checked_encoding)):
+        try:
+            if given := getattr(csv, key):
+                check(given)
+        except UsageError as error:
+            yield Fault(("csv", key), error.message, error.hint or "")
 
 
 def _field_name_faults(mapping: Mapping) -> Iterator[Fault]:

@@ -79,3 +79,20 @@ def test_a_rejects_file_loads_once_it_is_mended(cli, client, write, tmp_path):
         ["Bö", "Bern"],
         ["=C", "Oslo"],
     ]
+
+
+def test_dated_snapshots_are_one_inferred_table(cli, store, write):
+    for name, city in (("Sales-2024-01-01", "Oslo"), ("sales_20240102T0630", "Lyon")):
+        write(f"drop/{name}.csv", f"id,city\n1,{city}\n")
+    assert "--files latest" in cli("load", "drop").stderr
+    assert cli("load", "drop", "--files", "latest").exit_code == 0
+    assert store.query("sales") == [{"id": "1", "city": "Lyon"}]
+    assert cli("load", write("sales-2023.csv", "id,city\n1,Rome\n")).output.startswith("sales-2023:")
+
+
+def test_a_url_in_place_of_a_file_is_not_repeated(cli, write):
+    assert cli("load", write("t.csv", "id,city\n1,Oslo\n")).exit_code == 0
+    result = cli("load", "t.csv", "redis://:s3cret@localhost", "--table", "t")
+    assert result.exit_code == 2
+    assert "--url" in result.stderr
+    assert "s3cret" not in result.output + cli("status", "--json").output

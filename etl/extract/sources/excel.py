@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from etl.errors import DataError, UsageError, quoted
 from etl.extract import limits
-from etl.extract.names import table_name
+from etl.extract.names import slug, stem
 from etl.extract.sources import Conversion
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def convert(job: Conversion) -> None:
         with calamine.CalamineWorkbook.from_path(copy) as book:
             visible = calamine.SheetVisibleEnum.Visible
             names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == visible]
-            names.sort(key=lambda name: table_name(name) != table_name(file.name))
+            names.sort(key=lambda name: slug(name, "") != slug(stem(file.name), ""))
             sheet = _first_table(book.get_sheet_by_name(name, load_merged_cells=False) for name in names)
     except (
         calamine.CalamineError,
