@@ -93,6 +93,8 @@ def _from_keys(search: Search, index: IndexLayout, matches: set[str] | None) -> 
         for value in values:
             text = texts[p, index.key(p, value)] = index.key_text(value)
             spellings.setdefault(text, set()).add(value)
+    for p in set(reader.partitions).difference(p for p, _ in texts):
+        reader.note_vacancy(index, p, None)
     plain = [key for key, text in texts.items() if len(spellings[text]) == 1]
     sizes: Counter[str] = Counter()
     keys = iter(plain)

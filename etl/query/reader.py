@@ -56,8 +56,7 @@ class Reader:
             raise_refusal([r for r in replies if isinstance(r, Refusal) and r.code != "WRONGTYPE"])
         return replies
 
-    def note_vacancy(self, index: IndexLayout, partition: int, value: str = "") -> None:
-        """The answer counts on no row having this value, where a lost key would look the same."""
+    def note_vacancy(self, index: IndexLayout | None, partition: int, value: str | None = "") -> None:
         self.snapshot.vacancies.add(Vacancy(self.table, index, partition, value))
 
     def pages(self, kind: IndexKind, keys: Sequence[Key]) -> Iterator[tuple[Key, list[str]]]:
@@ -68,6 +67,8 @@ class Reader:
             asked, cursors = cursors, {}
             for (key, cursor), reply in zip(asked.items(), replies, strict=True):
                 page = kind.page(reply, cursor)
+                if not (cursor or page.cursor or page.members) and key == self.id_sets[key[0]]:
+                    self.note_vacancy(None, key[0])
                 if page.cursor:
                     cursors[key] = page.cursor
                 yield key, page.members

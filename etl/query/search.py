@@ -144,6 +144,9 @@ class Search:
             sizes = [*islice(answers, len(reader.partitions))]
             raise_refusal(sizes)
             self._rows = sum(sizes)
+            for partition, size in enumerate(sizes):
+                if not size:
+                    reader.note_vacancy(None, partition)
             for term in self.terms:
                 term.learn(answers)
                 if term.size > self._rows and term.countable:

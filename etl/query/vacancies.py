@@ -7,27 +7,31 @@ snapshot has ended, so that writers meanwhile don't make the query start again.
 import time
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 from etl.errors import ServerError, quoted
 from etl.store.catalog import Table
 from etl.store.kinds import PAGE, SetIndex
 from etl.store.layout import IndexLayout
 from etl.store.server import Request, Server
-from etl.store.wire import pack_each
+from etl.store.wire import Command, pack_each
 
 _SETS = SetIndex()
+_SAMPLE = 16
 _TRUSTED_SECONDS = 10
 _MOST_TRUSTED = 10_000
 
 
 class Vacancy(NamedTuple):
-    """A value that a query took no row of a partition to have, though its key or its record hints at one."""
+    """Something that a query took a partition to have none of, where a lost key would look the same."""
 
     table: Table
-    layout: IndexLayout
+    layout: IndexLayout | None
+    """None for the partition's rows."""
     partition: int
-    value: str
+    value: str | None
+    """None for any."""
 
 
 def damaged(table: Table, what: str) -> ServerError:
@@ -38,18 +42,22 @@ def damaged(table: Table, what: str) -> ServerError:
 
 
 def check_vacancies(server: Server, vacancies: Iterable[Vacancy]) -> None:
-    """Raise an error if some row has one of the values."""
+    """Raise an error if one of them comes of a lost key."""
     now = time.monotonic()
     due = [vacancy for vacancy in vacancies if _trusted_until(vacancy.table).get(vacancy, 0) <= now]
-    texts: dict[tuple[Table, IndexLayout, int], set[str]] = {}
-    for table, index, partition, value in _without_unused_ranges(server, due):
-        texts.setdefault((table, index, partition), set()).add(index.key_text(value))
+    _check_empty_partitions(server, [vacancy for vacancy in due if vacancy.layout is None])
+    texts: dict[tuple[Table, IndexLayout, int], set[str | None]] = {}
+    for table, index, partition, value in _worth_checking(server, due):
+        assert index
+        texts.setdefault((table, index, partition), set()).add(value and index.key_text(value))
     for (table, index, partition), wanted in texts.items():
         if not _files_every_row(server, table, index, partition):
             for id, value in _holders(server, table, index, partition, wanted):
-                if _is_unfiled(server, Vacancy(table, index, partition, value), id):
+                if _is_unfiled(server, table, index, id, value):
                     key = quoted(index.key(partition, value))
-                    raise damaged(table, f"its index {index.name} has lost the key {key}")
+                    raise damaged(
+                        table, f"its index {index.name} has lost the key {key}, or its record of it"
+                    )
     for vacancy in due:
         if len(trusted := _trusted_until(vacancy.table)) > _MOST_TRUSTED:
             trusted.clear()
@@ -61,29 +69,54 @@ def _trusted_until(table: Table) -> dict[Vacancy, float]:
     return {}
 
 
-def _without_unused_ranges(server: Server, vacancies: list[Vacancy]) -> list[Vacancy]:
-    """A range index that no row of the partition was ever in has no record."""
-    ranges = [vacancy for vacancy in vacancies if vacancy.layout.scored]
-    keys = [vacancy.layout.values_key(vacancy.partition) for vacancy in ranges]
-    replies = server.fan_out([Request.of(key, [("SCARD", key)]) for key in keys]) if keys else []
-    unused = {vacancy for vacancy, (size,) in zip(ranges, replies, strict=True) if not size}
-    return [vacancy for vacancy in vacancies if vacancy not in unused]
+def _check_empty_partitions(server: Server, vacancies: list[Vacancy]) -> None:
+    """A partition with no ids can have no index entries."""
+    places = [(table, index, p) for table, _, p, _ in vacancies for index in table.indexes.values()]
+    samples = _ask(server, [("SRANDMEMBER", index.values_key(p), _SAMPLE) for _, index, p in places])
+    for (table, index, p), values in zip(places, samples, strict=True):
+        rows, entries = _sizes(server, table, index, p, values) if values else (0, 0)
+        if entries and rows == 0:
+            raise damaged(table, f"it has lost its set of ids, {quoted(table.ids_key(p))}")
+
+
+def _worth_checking(server: Server, vacancies: list[Vacancy]) -> list[Vacancy]:
+    """Leaves out partitions with no rows, and those whose rows were never in the range index."""
+    keys = {
+        vacancy: index.values_key(vacancy.partition)
+        if index.scored
+        else vacancy.table.ids_key(vacancy.partition)
+        for vacancy in vacancies
+        if (index := vacancy.layout)
+    }
+    return [*compress(keys, _ask(server, [("SCARD", key) for key in keys.values()]))]
+
+
+def _ask(server: Server, commands: list[Command]) -> list[Any]:
+    requests = [Request.of(str(command[1]), [command]) for command in commands]
+    return [reply for (reply,) in server.fan_out(requests)] if requests else []
+
+
+def _sizes(
+    server: Server, table: Table, index: IndexLayout, partition: int, values: list[str]
+) -> tuple[int | None, int]:
+    """How many rows the partition has (None if it changed meanwhile), and how many entries the values."""
+    ids, version = table.ids_key(partition), ("HGET", table.state_key(partition), "version")
+    sizes = [(index.kind.count, key) for key in {index.key(partition, value) for value in values}]
+    before, rows, *found, after = server.run(ids, [version, ("SCARD", ids), *sizes, version], check=False)
+    return rows if before == after else None, sum(size for size in found if isinstance(size, int))
 
 
 def _files_every_row(server: Server, table: Table, index: IndexLayout, partition: int) -> bool:
     """Whether the sizes of the other keys add up to the partition's, which spares reading its rows."""
-    ids, state, values = table.ids_key(partition), table.state_key(partition), index.values_key(partition)
+    values = index.values_key(partition)
     if index.spec.split is not None or server.call("SCARD", values) > PAGE:
         return False
-    version = ("HGET", state, "version")
-    keys = {index.key(partition, value) for value in server.call("SMEMBERS", values)}
-    sizes = [(index.kind.count, key) for key in keys]
-    before, rows, *found, after = server.run(ids, [version, ("SCARD", ids), *sizes, version], check=False)
-    return bool(before == after and rows == sum(size for size in found if isinstance(size, int)))
+    rows, entries = _sizes(server, table, index, partition, server.call("SMEMBERS", values))
+    return rows == entries
 
 
 def _holders(
-    server: Server, table: Table, index: IndexLayout, partition: int, texts: set[str]
+    server: Server, table: Table, index: IndexLayout, partition: int, texts: set[str | None]
 ) -> Iterator[tuple[str, str]]:
     """The id and the value of each row that belongs under one of the keys' texts."""
     key, cursor = table.ids_key(partition), 0
@@ -91,15 +124,16 @@ def _holders(
         ids, cursor, _ = _SETS.page(server.run(key, [_SETS.read_page(key, cursor)])[0], cursor)
         reads = pack_each("HGET", table.keys.each(table.rows, partition, ids), [index.field])
         (cells,) = server.fan_out([Request(key, reads, len(ids))])
-        found = {c: value for c in set(cells) for value in index.values(c) if index.key_text(value) in texts}
+        filed = ((cell, value) for cell in set(cells) for value in index.values(cell))
+        found = {cell: value for cell, value in filed if None in texts or index.key_text(value) in texts}
         yield from ((id, found[cell]) for id, cell in zip(ids, cells, strict=True) if cell in found)
         if not cursor:
             return
 
 
-def _is_unfiled(server: Server, vacancy: Vacancy, id: str) -> bool:
+def _is_unfiled(server: Server, table: Table, index: IndexLayout, id: str, value: str) -> bool:
     """Looks again, at one instant: the row may have been written since the query."""
-    table, index, partition, value = vacancy
+    partition = table.keys.partition_of(id)
     state = ("HMGET", table.state_key(partition), "layout", "version")
     reads = [
         ("SISMEMBER", table.ids_key(partition), id),

@@ -20,9 +20,9 @@ def test_a_lost_set_is_an_error(people, client, lost):
         lambda: people.query("people", {"country": "Spain"}),
         lambda: people.count("people", {"not-country": "Spain"}),
         lambda: people.sql("select max(id) from people where country = 'Spain'"),
-        *[lambda: people.count_by("people", "country")] * (lost == "key"),
+        lambda: people.count_by("people", "country"),
     ):
-        with pytest.raises(etl.ServerError, match=r"lost the key .*people-country:Spain"):
+        with pytest.raises(etl.ServerError, match=r"lost the key .*people-country:"):
             ask()
 
 
@@ -33,6 +33,19 @@ def test_a_lost_range_is_an_error(people, client):
     for options in ({"filters": {"balance": "0.."}}, {"sort": "-balance", "limit": 1}):
         with pytest.raises(etl.ServerError, match="lost the key"):
             people.query("people", **options)
+
+
+@on_both
+def test_a_lost_set_of_ids_is_an_error_and_an_emptied_table_is_not(people, client, load_people, monkeypatch):
+    monkeypatch.setattr("etl.query.vacancies._TRUSTED_SECONDS", 0)
+    people.sql("delete from people", force=True, allow_deletes=True)
+    assert people.query("people") == [] and people.count_by("people", "country") == {}
+    load_people(people)
+    index, partition = index_of(people, "country")
+    client.delete(index.layout.ids_key(partition))
+    for ask in (people.count, people.query):
+        with pytest.raises(etl.ServerError, match="lost its set of ids"):
+            ask("people")
 
 
 @on_both
