@@ -36,9 +36,10 @@ bench: .venv-services/.installed redis
 data:
 	$(PYTHON) -m benchmarks.northwind
 
-# The generated pages of the manual.
-docs: .venv/.installed
+# The generated pages and pictures of the manual.
+docs: install
 	.venv/bin/python -m scripts.cli_reference
+	.venv/bin/python -m scripts.readme_pictures
 	.venv/bin/python -m scripts.mapping_schema
 
 redis:

@@ -6,7 +6,7 @@ import pkgutil
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import Bench, print_row
+from benchmarks.harness import Bench, print_row, run_process
 from tests.support.servers import RedisServer
 
 SUITES = [module.name for module in pkgutil.iter_modules([str(Path(__file__).with_name("suites"))])]
@@ -21,6 +21,7 @@ options = parser.parse_args()
 with tempfile.TemporaryDirectory(prefix="etl-bench-") as scratch:
     folder = options.folder or Path(scratch)
     folder.mkdir(parents=True, exist_ok=True)
+    run_process(["true"])  # Starts the launcher, so that no turn pays for that.
     print_row("Work", "etl", "Peer", "Times as fast", "Target")
     print_row(*["---"] * 5)
     for name in options.suites or SUITES:

@@ -1,11 +1,14 @@
 """Times `etl` and its peers side by side, in turns, on one server."""
 
+import functools
+import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +70,19 @@ class Bench:
 
 def run_process(command: Sequence[str], **options: object) -> float:
     """Run a command to its end with stdout discarded, and return its peak memory in MB."""
+    # An open file can't be handed to the launcher.
+    return _run_process(command, **options) if options else _launcher().submit(_run_process, command).result()
+
+
+@functools.cache
+def _launcher() -> ProcessPoolExecutor:
+    """A child's peak starts at its parent's, so commands are started by a process that stays small."""
+    launcher = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+    launcher.submit(int).result()
+    return launcher
+
+
+def _run_process(command: Sequence[str], **options: object) -> float:
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, **options)
     errors = process.stderr.read()
     _, status, usage = os.wait4(process.pid, 0)

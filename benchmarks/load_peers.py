@@ -37,13 +37,11 @@ def commands(path, spec):
 
 
 def print_protocol(batches):
-    write = sys.stdout.buffer.write
-    for batch in batches:
-        for command in batch:
-            words = [word.encode() for word in command]
-            write(
-                b"*%d\r\n" % len(words) + b"".join([b"$%d\r\n%s\r\n" % (len(word), word) for word in words])
-            )
+    with open(sys.stdout.fileno(), "w", buffering=1 << 16, encoding="utf-8", newline="") as out:
+        for batch in batches:
+            for command in batch:
+                words = "".join([f"${len(word.encode())}\r\n{word}\r\n" for word in command])
+                out.write(f"*{len(command)}\r\n{words}")
 
 
 def send_pipelines(batches, client):

@@ -2,7 +2,6 @@
 
 import os
 import queue
-from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
@@ -30,8 +29,8 @@ class Node:
             "health_check_interval": 0,
             "driver_info": None,
         }
-        self._settings: dict[str, Any] = defaults | settings | pinned
-        self._connection_class: Any = self._settings.pop("connection_class", redis.Connection)
+        self._settings: Settings = {**defaults, **settings, **pinned}
+        self._connection_class = self._settings.pop("connection_class", redis.Connection)
         self._pool_size: int = self._settings.pop("max_connections", pool_size)
         self._timeout: float = self._settings.pop("timeout", timeout)
         self._start_pool()
