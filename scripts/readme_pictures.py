@@ -65,7 +65,9 @@ def terminal() -> str:
 
 def chart() -> str:
     page = (ROOT / "docs" / "performance.md").read_text(encoding="utf-8")
-    rows = [[cell.strip() for cell in line.split("|")[1:]] for line in page.splitlines() if line.startswith("|")]
+    rows = [
+        [cell.strip() for cell in line.split("|")[1:]] for line in page.splitlines() if line.startswith("|")
+    ]
     ratios = {
         label: float(next(row[3] for row in rows if row[0].startswith(work) and row[2].startswith(peer))[:-1])
         for label, work, peer in HEADLINES
@@ -86,7 +88,9 @@ def chart() -> str:
 
 def svg(width: int, height: int, background: str, style: str, parts: list[str]) -> str:
     head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" {style}>'
-    return "\n".join([head, f'<rect width="100%" height="100%" rx="6" fill="{background}"/>', *parts, "</svg>\n"])
+    return "\n".join(
+        [head, f'<rect width="100%" height="100%" rx="6" fill="{background}"/>', *parts, "</svg>\n"]
+    )
 
 
 if __name__ == "__main__":

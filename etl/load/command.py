@@ -12,15 +12,15 @@ from etl.extract.match import Match, match_files
 from etl.extract.model import ReadOptions
 from etl.extract.names import fits_source, table_name
 from etl.load import runs
-from etl.load.headroom import no_room
-from etl.load.inventory import Inventory
-from etl.load.lock import Lock, wait_out_holder
-from etl.load.named_servers import check_server_is_meant, remember_server
+from etl.load.guards.headroom import no_room
+from etl.load.guards.named_servers import check_server_is_meant, remember_server
 from etl.load.options import LoadOptions
+from etl.load.readback.inventory import Inventory
 from etl.load.reconcile import Reconciliation
 from etl.load.rejects import write_rejects
 from etl.load.summary import Report
-from etl.load.writer import Writer
+from etl.load.writing.lock import Lock, wait_out_holder
+from etl.load.writing.writer import Writer
 from etl.progress import Progress
 from etl.store.catalog import Catalog
 from etl.store.wire import Refusal

@@ -6,10 +6,10 @@ which refuses both the lock and every transaction, and still has to be able to d
 
 from collections.abc import Iterator
 
-from etl.load.lock import Lock, wait_out_holder
-from etl.load.owned import owned_index_keys, owned_rows
-from etl.load.pages import ask_each
-from etl.load.writer import Step, Writer
+from etl.load.readback.owned import owned_index_keys, owned_rows
+from etl.load.readback.pages import ask_each
+from etl.load.writing.lock import Lock, wait_out_holder
+from etl.load.writing.writer import Step, Writer
 from etl.progress import Progress
 from etl.store.catalog import Catalog, Table
 from etl.store.server import Request, Server

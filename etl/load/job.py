@@ -11,16 +11,16 @@ import msgspec
 from etl.engine import Engine
 from etl.errors import UsageError
 from etl.extract.model import Extract
-from etl.load import guards
-from etl.load.apply import Write
-from etl.load.inventory import Inventory
+from etl.load.guards import accidents
 from etl.load.options import LoadOptions
-from etl.load.plan import Plan, make_plan
-from etl.load.publish import with_token
-from etl.load.reshaping import is_reshaped, same_ids
-from etl.load.stored_rows import read_rows
+from etl.load.planning.plan import Plan, make_plan
+from etl.load.planning.reshaping import is_reshaped, same_ids
+from etl.load.planning.target import Target
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.stored_rows import read_rows
 from etl.load.summary import Summary
-from etl.load.target import Target
+from etl.load.writing.apply import Write
+from etl.load.writing.publish import with_token
 from etl.mapping.model import Mapping
 from etl.progress import Progress
 from etl.store.catalog import Catalog, Record
@@ -85,7 +85,7 @@ class Job:
     def transform(self, other_table: Callable[[str], Rows | None]) -> None:
         stored = self.stored
         if self.merging and stored and not self.readable:
-            guards.check_mergeable(stored, self.mapping, self._records())
+            accidents.check_mergeable(stored, self.mapping, self._records())
         if self.moves_stored_rows and self._server.keys.cluster:
             raise UsageError(
                 "on a cluster, a merge can't change the id or the row key",
@@ -123,14 +123,14 @@ class Job:
     def check_deletes(self) -> None:
         plan, stored = self.plan, self.stored
         if stored and self._expired and not self.wanted.count and self._options.allow_deletes is not True:
-            raise guards.empty_after_expiry(stored)
+            raise accidents.empty_after_expiry(stored)
         if not stored or not plan.vanished:
             return
         deleted, size = plan.vanished, self._rows_before()
         if any(not same_ids(earlier, self.layout) for earlier in stored.layouts):
             # Under new ids every row may be another, so only the table's size can tell.
             deleted = max(size - self.wanted.count, 0)
-        guards.check_deletes(
+        accidents.check_deletes(
             self.mapping,
             deleted,
             max(size, deleted),

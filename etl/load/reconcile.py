@@ -11,18 +11,19 @@ from etl.errors import ServerError, UsageError
 from etl.extract.match import Match
 from etl.extract.model import ReadOptions
 from etl.extract.read import read_match
-from etl.load import apply, expiry, guards
-from etl.load.differences import differences
-from etl.load.headroom import check_headroom
-from etl.load.inventory import Inventory
+from etl.load.guards import accidents
+from etl.load.guards.headroom import check_headroom
+from etl.load.guards.ownership import Obstacle, obstacles
+from etl.load.guards.permissions import check_permissions
 from etl.load.job import Job
 from etl.load.options import LoadOptions
-from etl.load.ownership import Obstacle, obstacles
-from etl.load.permissions import check_permissions
-from etl.load.plan import make_plan
-from etl.load.stored_rows import read_rows
+from etl.load.planning.differences import differences
+from etl.load.planning.plan import make_plan
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.stored_rows import read_rows
 from etl.load.summary import Difference, Summary
-from etl.load.writer import Writer
+from etl.load.writing import apply, expiry
+from etl.load.writing.writer import Writer
 from etl.progress import Progress
 from etl.store.catalog import Catalog, Table
 from etl.transform.model import Rows
@@ -74,7 +75,7 @@ class Reconciliation:
 
     def check_remaps(self) -> None:
         for job in self.jobs.values() if not self._options.remap else ():
-            guards.check_remap(job.stored, job.layout)
+            accidents.check_remap(job.stored, job.layout)
 
     def plan(self) -> None:
         self.jobs = {name: self.jobs[name] for name in self._in_dependency_order()}

@@ -8,13 +8,15 @@ import msgspec
 from etl.errors import GuardError, UsageError
 from etl.extract.columns import Columns
 from etl.extract.mappings import Choice
-from etl.load import expiry, guards, runs
-from etl.load.lock import Lock
-from etl.load.ownership import change_stream_obstacles
-from etl.load.permissions import check_permissions
-from etl.load.publish import hide, with_token
-from etl.load.reshaping import is_reshaped, losses
-from etl.load.writer import Step, Writer
+from etl.load import runs
+from etl.load.guards import accidents
+from etl.load.guards.ownership import change_stream_obstacles
+from etl.load.guards.permissions import check_permissions
+from etl.load.planning.reshaping import is_reshaped, losses
+from etl.load.writing import expiry
+from etl.load.writing.lock import Lock
+from etl.load.writing.publish import hide, with_token
+from etl.load.writing.writer import Step, Writer
 from etl.mapping.model import Mapping
 from etl.spark.claims import opening_steps
 from etl.spark.job import LEASE_MILLISECONDS, WriteJob
@@ -86,7 +88,7 @@ def _opened(
     if stored:
         _check_shape(stored, layout, overwrite=overwrite)
         if not (overwrite or readable):
-            guards.check_mergeable(stored, layout.mapping)
+            accidents.check_mergeable(stored, layout.mapping)
     for obstacle in change_stream_obstacles(server, layout, stored, adopt=options.adopt):
         raise obstacle.error(layout.table)
     previous = stored.record if stored else None

@@ -10,9 +10,9 @@ from itertools import compress
 from operator import not_
 
 from etl.errors import PROBLEMS_SHOWN, DataError, Problem, ServerError
-from etl.load.pages import pieces, read_set
-from etl.load.target import Target
-from etl.load.writer import Step, Writer
+from etl.load.planning.target import Target
+from etl.load.readback.pages import pieces, read_set
+from etl.load.writing.writer import Step, Writer
 from etl.mapping.columns import field_columns, literal
 from etl.mapping.stored import identity_sql
 from etl.spark.job import SHARED_KEYS_MILLISECONDS

@@ -1,11 +1,11 @@
 """The loaded tables that copy from, or refer to, the one that Spark wrote."""
 
 from etl.engine import Engine
-from etl.load.inventory import Inventory
-from etl.load.lock import Lock
 from etl.load.options import LoadOptions
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.stored_rows import read_rows
 from etl.load.reconcile import Reconciliation
-from etl.load.stored_rows import read_rows
+from etl.load.writing.lock import Lock
 from etl.progress import Progress
 from etl.store.catalog import Catalog
 from etl.store.layout import Layout

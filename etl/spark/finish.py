@@ -14,15 +14,17 @@ import msgspec
 from etl.engine import Engine
 from etl.errors import EtlError, GuardError
 from etl.extract.columns import Columns
-from etl.load import expiry, guards, runs
+from etl.load import runs
 from etl.load.drop import drop
-from etl.load.inventory import Inventory
-from etl.load.lock import Lock
-from etl.load.owned import owned_index_keys
-from etl.load.pages import ask_each
-from etl.load.publish import publish, with_token
+from etl.load.guards import accidents
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.owned import owned_index_keys
+from etl.load.readback.pages import ask_each
 from etl.load.summary import Summary
-from etl.load.writer import Step, Writer
+from etl.load.writing import expiry
+from etl.load.writing.lock import Lock
+from etl.load.writing.publish import publish, with_token
+from etl.load.writing.writer import Step, Writer
 from etl.mapping.columns import field_columns
 from etl.progress import Progress
 from etl.spark import claims
@@ -127,7 +129,7 @@ def _complete(catalog: Catalog, job: WriteJob, lock: Lock, writer: Writer, tally
 
 def _check_deletes(job: WriteJob, deleted: int, tally: Tally) -> None:
     try:
-        guards.check_deletes(
+        accidents.check_deletes(
             job.mapping,
             deleted,
             max(job.rows_before, deleted),

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from etl.engine import Engine
 from etl.extract.mappings import Choice
-from etl.load.lock import Lock
-from etl.load.target import Target
+from etl.load.planning.target import Target
+from etl.load.writing.lock import Lock
 from etl.mapping.model import Mapping
 from etl.progress import Progress
 from etl.spark.options import Options

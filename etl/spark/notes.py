@@ -5,7 +5,7 @@ from contextlib import suppress
 import msgspec
 
 from etl.errors import BusyError, DataError, EtlError, GuardError, ServerError, UsageError
-from etl.load.writer import Step, Writer
+from etl.load.writing.writer import Step, Writer
 from etl.spark.job import SHARED_KEYS_MILLISECONDS, WriteJob
 from etl.store.server import Server
 from etl.store.spark_keys import write_notes

@@ -1,16 +1,16 @@
 """Plans and writes some of a table's rows while other tasks write others."""
 
 from etl.load.ahead import made_ahead
-from etl.load.batches import Batches, rows_a_step
-from etl.load.existing import Conflicts, existing_keys
-from etl.load.headroom import check_headroom
-from etl.load.inventory import Inventory
-from etl.load.ownership import obstacles
-from etl.load.plan import Plan, make_plan
-from etl.load.publish import raise_version
-from etl.load.stored_rows import listed
-from etl.load.target import Target
-from etl.load.writer import Step, Writer
+from etl.load.guards.headroom import check_headroom
+from etl.load.guards.ownership import obstacles
+from etl.load.planning.plan import Plan, make_plan
+from etl.load.planning.target import Target
+from etl.load.readback.existing import Conflicts, existing_keys
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.stored_rows import listed
+from etl.load.writing.batches import Batches, rows_a_step
+from etl.load.writing.publish import raise_version
+from etl.load.writing.writer import Step, Writer
 from etl.spark.job import WriteJob
 from etl.store.catalog import Catalog
 from etl.store.wire import Command

@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from etl.engine import Engine
 from etl.errors import BusyError, EtlError
-from etl.load.lock import Lock
-from etl.load.writer import Writer
+from etl.load.writing.lock import Lock
+from etl.load.writing.writer import Writer
 from etl.spark.arrow import chunks_of
 from etl.spark.claims import claim
 from etl.spark.job import Tally, WriteJob

@@ -13,7 +13,7 @@ from etl.engine import Engine
 from etl.errors import ServerError, counted
 from etl.extract.model import ReadOptions
 from etl.load.ahead import made_ahead
-from etl.load.headroom import memory_of, no_room
+from etl.load.guards.headroom import memory_of, no_room
 from etl.progress import Advance, Progress
 from etl.store.node import Node
 from etl.store.wire import Refusal, Wire, pack, pack_all, raise_refusal

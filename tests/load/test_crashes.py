@@ -20,8 +20,10 @@ EXEC = b"*1\r\n$4\r\nEXEC\r\n"
 ZADD = b"$4\r\nZADD\r\n"
 # The command line itself, but with batches so small that a few rows take many transactions.
 SMALL_BATCHES = """
-import etl.cli, etl.load.apply, etl.load.batches, etl.load.owned
-etl.load.apply.ONE_TRANSACTION_ROWS = etl.load.batches._ROWS_A_STEP = etl.load.owned._PAGE = 10
+import etl.cli
+from etl.load.readback import owned
+from etl.load.writing import apply, batches
+apply.ONE_TRANSACTION_ROWS = batches._ROWS_A_STEP = owned._PAGE = 10
 etl.cli.main()
 """
 NEW_LAYOUT = {"key": "row:{id}", "without": ["note", "tag"]}

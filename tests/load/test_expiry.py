@@ -53,7 +53,7 @@ def test_a_table_that_expires_between_reading_and_writing_is_loaded_whole(store,
 
 
 def test_a_ttl_shorter_than_the_load_is_an_error(store, monkeypatch):
-    from etl.load.batches import Batches
+    from etl.load.writing.batches import Batches
 
     steps = Batches.__iter__
     monkeypatch.setattr(Batches, "__iter__", lambda self: time.sleep(0.1) or steps(self))

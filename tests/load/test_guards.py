@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 import etl
-from etl.load.guards import deletes_allowed
+from etl.load.guards.accidents import deletes_allowed
 from etl.mapping.model import Mapping
 from tests.load.model import expected_keys, make_rows, write_mapping, write_rows
 from tests.support import SAMPLES, dump, on_both, write
@@ -219,8 +219,8 @@ def test_a_stopped_change_of_mapping_leaves_the_delete_guard_on(store, refused, 
     store.load(write_rows(make_rows(40)))
     write_mapping(**change)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("etl.load.apply.check_in_time", Mock(side_effect=KeyboardInterrupt))
-        patch.setattr("etl.load.retired.Retired.row_steps", lambda *_: [])
+        patch.setattr("etl.load.writing.apply.check_in_time", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("etl.load.planning.retired.Retired.row_steps", lambda *_: [])
         store.load("items.csv", remap=True)
     assert "20 of 40 rows" in refused(write_rows(make_rows(20)))
     assert store.load(write_rows(make_rows(40))).deleted == 0
@@ -249,7 +249,7 @@ def test_a_key_that_becomes_ours_no_longer_expires(store, client):
 def test_a_delta_does_not_pass_for_a_merge_tables_unfinished_first_load(store, refused, monkeypatch):
     write_mapping(mode="merge")
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("etl.load.apply.check_in_time", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr("etl.load.writing.apply.check_in_time", Mock(side_effect=KeyboardInterrupt))
         store.load(write_rows(make_rows(20)))
     assert "unfinished" in refused(write_rows(make_rows(2)))
     store.load(write_rows(make_rows(20)))

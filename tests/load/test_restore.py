@@ -4,7 +4,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from etl.load.writer import Writer
+from etl.load.writing.writer import Writer
 from tests.load.model import expected_keys, make_rows, write_mapping, write_rows
 from tests.support import dump, write
 

@@ -74,7 +74,7 @@ def test_tasks_at_once_write_what_a_load_would(server, store, start, turns, monk
 
 @pytest.mark.parametrize("others", [slice(0, 10), slice(10, 20)], ids=["doubled", "same values"])
 def test_keys_that_another_task_makes_during_a_plan_are_not_foreign(server, start, others, monkeypatch):
-    from etl.load import diff_index, diff_rows
+    from etl.load.planning import diff_index, diff_rows
 
     write_items_mapping(turns=False)
     job, rows = start(), make_rows(20)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import msgspec
 
 from etl.errors import ServerError
-from etl.load.owned import owned_index_keys, owned_rows, record_keys
-from etl.load.publish import publish, with_token
-from etl.load.writer import Step, Writer
+from etl.load.readback.owned import owned_index_keys, owned_rows, record_keys
+from etl.load.writing.publish import publish, with_token
+from etl.load.writing.writer import Step, Writer
 from etl.mapping.durations import parse_duration
 from etl.mapping.model import Mapping
 from etl.store.catalog import Table

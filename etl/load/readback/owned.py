@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from etl.load.pages import pieces, read_set
+from etl.load.readback.pages import pieces, read_set
 from etl.store.catalog import Table
 from etl.store.server import Server
 

@@ -4,8 +4,8 @@ A key that only grows at its end is appended to. Any other is rewritten whenever
 with the rows written so far in their new places and the rest in their old ones.
 """
 
-from etl.load.plan import Plan
-from etl.load.stored_rows import read_rows
+from etl.load.planning.plan import Plan
+from etl.load.readback.stored_rows import read_rows
 from etl.mapping.columns import field_columns
 from etl.mapping.order import index_order_sql
 

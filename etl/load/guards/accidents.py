@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from etl.errors import GuardError, Problem, counted
-from etl.load.reshaping import losses
+from etl.load.planning.reshaping import losses
 from etl.mapping.model import Mapping
 from etl.store.catalog import Table
 from etl.store.layout import Layout

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from etl.load.compare_rows import differing_rows
-from etl.load.existing import Conflicts, existing_keys
-from etl.load.inventory import Inventory
-from etl.load.pages import Members, ask_each
-from etl.load.retired import Retired
-from etl.load.sizes import Sizes
-from etl.load.spool import Spool
-from etl.load.stored_rows import listed, recorded_ids
-from etl.load.target import Target
+from etl.load.planning.retired import Retired
+from etl.load.planning.sizes import Sizes
+from etl.load.planning.target import Target
+from etl.load.readback.compare_rows import differing_rows
+from etl.load.readback.existing import Conflicts, existing_keys
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.pages import Members, ask_each
+from etl.load.readback.spool import Spool
+from etl.load.readback.stored_rows import listed, recorded_ids
 from etl.transform.model import Wanted
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from etl.engine import Engine
 from etl.errors import DataError
 from etl.load.ahead import sent_ahead
-from etl.load.pages import KEYS_AT_ONCE, none_if_wrong_type, pieces, read_set
+from etl.load.readback.pages import KEYS_AT_ONCE, none_if_wrong_type, pieces, read_set
 from etl.mapping.columns import field_columns
 from etl.store.layout import Layout
 from etl.store.server import Request, Server

@@ -4,7 +4,7 @@ import secrets
 
 import msgspec
 
-from etl.load.writer import Step
+from etl.load.writing.writer import Step
 from etl.store.catalog import Record, save_record
 from etl.store.layout import Layout
 from etl.store.wire import Command

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import msgspec
 
 from etl.load.ahead import made_ahead
-from etl.load.batches import Batches, rows_a_step
-from etl.load.expiry import check_in_time
-from etl.load.plan import Plan
-from etl.load.publish import hide, publish, raise_version
-from etl.load.restore import can_restore
-from etl.load.stored_rows import listed
-from etl.load.writer import Step, Writer
+from etl.load.planning.plan import Plan
+from etl.load.readback.stored_rows import listed
+from etl.load.writing.batches import Batches, rows_a_step
+from etl.load.writing.expiry import check_in_time
+from etl.load.writing.publish import hide, publish, raise_version
+from etl.load.writing.restore import can_restore
+from etl.load.writing.writer import Step, Writer
 from etl.store.catalog import Record
 
 ONE_TRANSACTION_ROWS = 10_000

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from etl.load.existing import Conflicts, existing_keys
-from etl.load.inventory import Inventory, StoredIndex
-from etl.load.pages import read_keys
-from etl.load.retired import Retired
-from etl.load.scoped_index import Scope, read_in_scope
-from etl.load.stored_rows import listed
-from etl.load.target import Target
+from etl.load.planning.retired import Retired
+from etl.load.planning.target import Target
+from etl.load.readback.existing import Conflicts, existing_keys
+from etl.load.readback.inventory import Inventory, StoredIndex
+from etl.load.readback.pages import read_keys
+from etl.load.readback.scoped_index import Scope, read_in_scope
+from etl.load.readback.stored_rows import listed
 from etl.mapping.order import index_order_sql
 from etl.store.layout import IndexLayout
 

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from etl.load.ahead import made_ahead, sent_ahead
-from etl.load.pages import none_if_wrong_type
-from etl.load.sizes import COMPACT_VALUE_BYTES, Sizes
-from etl.load.target import Target
+from etl.load.planning.sizes import COMPACT_VALUE_BYTES, Sizes
+from etl.load.planning.target import Target
+from etl.load.readback.pages import none_if_wrong_type
 from etl.mapping.columns import literal
 from etl.store.resp_sql import CRLF, argument, command
 from etl.store.server import Request

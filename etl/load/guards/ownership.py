@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from etl.errors import PROBLEMS_SHOWN, GuardError, Problem, counted, quoted
-from etl.load.inventory import Inventory
-from etl.load.pages import ask_each
-from etl.load.plan import Plan
+from etl.load.planning.plan import Plan
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.pages import ask_each
 from etl.store.catalog import Table
 from etl.store.keys import Pattern
 from etl.store.layout import Layout

@@ -11,8 +11,8 @@ import struct
 from collections.abc import Callable, Sequence
 from contextlib import closing
 
-from etl.load.plan import Plan
-from etl.load.target import Target
+from etl.load.planning.plan import Plan
+from etl.load.planning.target import Target
 from etl.mapping.columns import literal
 from etl.store.resp_sql import CRLF, argument, fixed
 from etl.store.wire import Refusal, pack_all

@@ -2,9 +2,9 @@
 
 from collections.abc import Sized
 
-from etl.load.diff_index import IndexDiff
-from etl.load.diff_rows import RowDiff
-from etl.load.target import Target
+from etl.load.planning.diff_index import IndexDiff
+from etl.load.planning.diff_rows import RowDiff
+from etl.load.planning.target import Target
 from etl.mapping.order import index_order_sql
 
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from etl.engine import Engine, is_text
-from etl.load.pages import Members
+from etl.load.readback.pages import Members
 from etl.mapping.columns import literal
 
 _COLUMNS = "{part: 'INTEGER', key: 'VARCHAR', members: 'VARCHAR[]', scores: 'VARCHAR[]', start: 'BIGINT'}"

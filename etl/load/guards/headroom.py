@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from etl.errors import GuardError
-from etl.load.plan import Plan
-from etl.load.sizes import COMPACT_VALUE_BYTES
+from etl.load.planning.plan import Plan
+from etl.load.planning.sizes import COMPACT_VALUE_BYTES
 from etl.store.node import Node
 from etl.store.server import Server
 

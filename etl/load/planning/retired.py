@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from etl.load.inventory import Inventory
-from etl.load.pages import ask_each
-from etl.load.stored_rows import listed
-from etl.load.target import Target
-from etl.load.writer import Step
+from etl.load.planning.target import Target
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.pages import ask_each
+from etl.load.readback.stored_rows import listed
+from etl.load.writing.writer import Step
 from etl.store.wire import pack, pack_each
 
 

@@ -3,16 +3,16 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from etl.load.changes import all_rows_added, merged_changes
-from etl.load.diff_index import IndexDiff, diff_index
-from etl.load.diff_rows import diff_rows
-from etl.load.existing import Conflicts
-from etl.load.inventory import Inventory
-from etl.load.retired import Retired
-from etl.load.scoped_index import Scope
-from etl.load.sizes import Sizes, measure
-from etl.load.stored_rows import read_rows
-from etl.load.target import Target
+from etl.load.planning.changes import all_rows_added, merged_changes
+from etl.load.planning.diff_index import IndexDiff, diff_index
+from etl.load.planning.diff_rows import diff_rows
+from etl.load.planning.retired import Retired
+from etl.load.planning.sizes import Sizes, measure
+from etl.load.planning.target import Target
+from etl.load.readback.existing import Conflicts
+from etl.load.readback.inventory import Inventory
+from etl.load.readback.scoped_index import Scope
+from etl.load.readback.stored_rows import read_rows
 from etl.transform.model import Wanted
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from etl.load.ordered_keys import OrderedKeys
-from etl.load.plan import Plan
+from etl.load.planning.plan import Plan
+from etl.load.writing.ordered_keys import OrderedKeys
 from etl.mapping.columns import literal
 from etl.store.layout import CHANGES_KEPT, IndexLayout
 from etl.store.resp_sql import Terms, argument, command, fixed, joined

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 
-from etl.load.plan import Plan
+from etl.load.planning.plan import Plan
 from etl.load.summary import Difference
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from etl.load import restore
-from etl.load.commands import Commands
-from etl.load.ordered_keys import OrderedKeys
-from etl.load.plan import Plan
-from etl.load.writer import Step
+from etl.load.planning.plan import Plan
+from etl.load.writing import restore
+from etl.load.writing.commands import Commands
+from etl.load.writing.ordered_keys import OrderedKeys
+from etl.load.writing.writer import Step
 
 _ROWS_A_STEP = 4_000
 _BYTES_A_STEP = 2_000_000

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from etl.engine import Engine
-from etl.load.pages import Members, read_keys, read_set
-from etl.load.spool import Spool
+from etl.load.readback.pages import Members, read_keys, read_set
+from etl.load.readback.spool import Spool
 from etl.store.layout import IndexLayout, Layout
 from etl.store.server import Server
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from etl.load.target import Target
+from etl.load.planning.target import Target
 from etl.mapping.columns import field_columns
 
 COMPACT_VALUE_BYTES = 64

@@ -4,11 +4,11 @@ import itertools
 from typing import NamedTuple
 
 from etl.errors import DataError, Problem, counted, quoted
-from etl.load.inventory import Inventory, StoredIndex
-from etl.load.pages import Members, ask_each, none_if_wrong_type, pieces, read_keys
-from etl.load.spool import Spool
-from etl.load.stored_rows import listed, read_rows
-from etl.load.target import Target
+from etl.load.planning.target import Target
+from etl.load.readback.inventory import Inventory, StoredIndex
+from etl.load.readback.pages import Members, ask_each, none_if_wrong_type, pieces, read_keys
+from etl.load.readback.spool import Spool
+from etl.load.readback.stored_rows import listed, read_rows
 from etl.store.layout import IndexLayout
 
 

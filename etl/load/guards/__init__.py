@@ -1,0 +1,1 @@
+"""Refusals, all of which come before the first write."""

@@ -1,0 +1,1 @@
+"""Working out the difference between the wanted rows and the stored ones."""
