@@ -12,7 +12,7 @@ from etl.errors import quoted
 from etl.mapping.stored import DECODERS, Row
 from etl.query.reader import Reader
 from etl.query.snapshot import Read, Snapshot
-from etl.query.vacancies import damaged as damaged
+from etl.query.vacancies import damaged
 from etl.store.catalog import Table
 from etl.store.wire import pack_each
 

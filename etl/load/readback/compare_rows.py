@@ -137,14 +137,15 @@ def _surprises(wire: Wire, reading: _Picked, expected: bytes, count: int) -> tup
     if len(data) == len(expected) + len(end) and data.startswith(expected):
         return [], []
     start = reading.reply_start
-    replies = b"\r\n" + data
-    got = replies[: -len(end) - 2].split(start)[1:]
-    wanted = (b"\r\n" + expected[:-2]).split(start)[1:]
-    if not (data.endswith(end) and len(got) == len(wanted) == count) or _ERROR_REPLY.search(replies):
+    got = bytes(memoryview(data)[len(start) - 2 : -len(end) - 2]).split(start)
+    wanted = expected[len(start) - 2 : -2].split(start)
+    numbers = list(itertools.compress(range(count), map(operator.ne, got, wanted)))
+    differing = start[2:] + start.join([got[number] for number in numbers]) + b"\r\n"
+    aligned = data.startswith(b"*") and data.endswith(end) and len(got) == len(wanted) == count
+    if not aligned or _ERROR_REPLY.search(differing):
         # An error, or a value that looks like the start of a reply: only a parser can tell where each ends.
         wire.unread(bytes(data))
         return range(count), wire.read(count + 1, check=False)[:count]
-    numbers = list(itertools.compress(range(count), map(operator.ne, got, wanted)))
     reader = new_reader()
-    reader.feed(start[2:] + start.join([got[number] for number in numbers]) + b"\r\n")
+    reader.feed(differing)
     return numbers, [reader.gets() for _ in numbers]

@@ -70,10 +70,13 @@ class Batches:
     def _steps(self, window: str, rows_a_step: int) -> Iterator[Step]:
         engine, commands = self._plan.target.engine, self._commands
         partitions = len(self._plan.target.server.keys.partitions)
-        place = f"row_number() OVER (PARTITION BY part ORDER BY {self._order()}) - 1"
-        step = f"({place}) // {rows_a_step} * {partitions} + part * {_PARTITION_STRIDE} % {partitions}"
+        turn = f"part * {_PARTITION_STRIDE} % {partitions}"
+        order = f"{turn}, {self._order()}" if partitions > 1 else self._order()
         # Sorting only a few columns, and leaving the rest in place, is several times quicker.
-        narrow = engine.table("window", f"SELECT {commands.key_columns}, {step} AS step FROM {window}")
+        varying, constant = commands.key_columns()
+        table = engine.table("window", f"SELECT {varying} FROM {window} ORDER BY {order}")
+        numbered = f"(SELECT *, rowid // {rows_a_step} AS batch{constant} FROM {table})"
+        narrow = f"(SELECT *, batch * {partitions} + {turn} AS step FROM {numbered})"
         wide = f"(FROM {window} JOIN (SELECT pos, step FROM {narrow}) USING (pos))"
         steps: dict[int, _Parts] = defaultdict(_Parts)
         dumps, others = restore.divided(self._plan, wide) if self._restoring else (None, wide)
@@ -90,7 +93,7 @@ class Batches:
             steps[number].commands += count
         for number, partition, rows in engine.rows(f"SELECT step, part, count(*) FROM {narrow} GROUP BY ALL"):
             steps[number].partition, steps[number].rows = partition, rows
-        engine.run(f"DROP TABLE {narrow}")
+        engine.run(f"DROP TABLE {table}")
         return (steps.pop(number).step() for number in sorted(steps))
 
     def _order(self) -> str:

@@ -25,12 +25,18 @@ class Commands:
             if diff.entries and number not in ordered
         }
 
-    @property
-    def key_columns(self) -> str:
-        """The columns of the changes that `for_the_rest` needs."""
+    def key_columns(self) -> tuple[str, str]:
+        """The columns that `for_the_rest` needs: those to take from the changes, and those that never vary."""
         indexes = [diff.index for diff in self._plan.indexes]
-        flags = [f"w{number}" for number in range(len(indexes))]
-        return ", ".join(["pos", "part", "id", "op", *flags, *{index.column() for index in indexes}])
+        known = {"op": "'add'"} | {f"w{number}": "true" for number in range(len(indexes))}
+        varying = ["pos", "id", *{index.column() for index in indexes}, "part", *known]
+        constant = (known if self._plan.all_new else {}) | (
+            {} if self._layout.keys.cluster else {"part": "0"}
+        )
+        return (
+            ", ".join(name for name in varying if name not in constant),
+            "".join(f", {value} AS {name}" for name, value in constant.items()),
+        )
 
     def for_hashes(self, rows: str) -> str:
         """A query for each row's step, the commands that write its hash, and their number.
