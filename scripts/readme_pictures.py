@@ -5,6 +5,7 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import struct
 import subprocess
 import sys
@@ -36,7 +37,9 @@ def on_a_terminal(command: str, environment: dict[str, str]) -> list[str]:
     ours, theirs = pty.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 24, COLUMNS, 0, 0))
     words = [sys.executable, "-m", *shlex.split(command)]
-    subprocess.run(words, stdout=theirs, stderr=theirs, env=environment, cwd=ROOT, check=True)
+    subprocess.run(
+        words, stdout=theirs, stderr=theirs, env=environment, cwd=environment["ETL_HOME"], check=True
+    )
     os.close(theirs)
     output = b""
     with suppress(OSError):
@@ -50,6 +53,7 @@ def on_a_terminal(command: str, environment: dict[str, str]) -> list[str]:
 def terminal() -> str:
     with tempfile.TemporaryDirectory() as home:
         environment = {"PATH": os.environ["PATH"], "ETL_HOME": home, "PYTHONUTF8": "1"}
+        shutil.copy(ROOT / "data" / "CSVs" / "customers.csv", home)
         try:
             lines = [line for it in COMMANDS for line in (f"$ {it}", *on_a_terminal(it, environment))][:-1]
         finally:

@@ -5,8 +5,8 @@ from typing import Any
 
 from etl.errors import ServerError, quoted
 from etl.mapping.stored import DECODERS, Row
-from etl.query.vacancies import damaged
 from etl.query.snapshot import Read, Snapshot, at_one_instant
+from etl.query.vacancies import damaged
 from etl.rows.arguments import Id, id_named
 from etl.rows.transaction import checked
 from etl.store.catalog import Catalog, Table

@@ -17,9 +17,11 @@ def fixed(*words: str) -> Terms:
     return [literal(_spelled(words))]
 
 
-def argument(value: str, *, after: Iterable[str] = ()) -> Terms:
-    """`value`, behind the fixed words in `after`."""
+def argument(value: str, *, after: Iterable[str] = (), rare: bool = False) -> Terms:
+    """`value`, behind the fixed words in `after`. `rare` is quicker where it is mostly NULL."""
     head = literal(_spelled(after) + "\r\n$")
+    if rare:
+        return [f"CASE WHEN {value} IS NOT NULL THEN concat({head}, strlen({value}), {CRLF}, {value}) END"]
     return [
         f"constant_or_null({head}, {value})",
         f"strlen({value})",

@@ -265,3 +265,17 @@ def test_rejects_never_replace_what_has_no_other_copy(cli):
     )
     assert Path("configs/items.yaml").read_text() == mapping
     assert cli("verify", "items.csv", "--max-errors", 1).exit_code == 7
+
+
+def test_keys_of_many_pages_are_read_to_their_ends(store, client, monkeypatch):
+    monkeypatch.setattr("etl.store.kinds.PAGE", 40)
+    write_mapping()
+    rows = make_rows(700)
+    store.load(write_rows(rows))
+    assert store.verify("items.csv").equal
+    client.rpush("items-line:Town 1", "late")
+    client.zadd("items-all:price", {"late": 10**6})
+    client.sadd("items-tag:v0", "late")
+    assert len(store.verify("items.csv").tables[0].differences) == 3
+    store.load("items.csv")
+    assert dump(client) == expected_keys(rows)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
+from etl.load.writing.restore import can_restore
 from etl.load.writing.writer import Writer
 from tests.load.model import expected_keys, make_rows, write_mapping, write_rows
 from tests.support import dump, write
@@ -29,7 +30,8 @@ def takes_listpacks(client):
 @pytest.mark.parametrize("width", [1, 5, 499, 500])
 @settings(max_examples=2, phases=[Phase.generate])
 @given(data=st.data())
-def test_they_equal_hashes_made_field_by_field(store, client, takes_listpacks, width, data):
+def test_they_equal_hashes_made_field_by_field(store, client, takes_listpacks, monkeypatch, width, data):
+    monkeypatch.setattr("etl.load.writing.apply._worth_restoring", lambda plan: can_restore(plan.target))
     client.flushall()
     client.config_resetstat()
     names = [str(n) for n in range(width - 1)] + ["é" * 31]

@@ -18,6 +18,8 @@ class Sizes(NamedTuple):
     fields_set: int
     """How many values an average row has."""
     longest_value: int
+    sparse: bool
+    """Most cells are empty."""
 
 
 def measure(target: Target, rows: str) -> Sizes:
@@ -30,8 +32,10 @@ def measure(target: Target, rows: str) -> Sizes:
         values * (len(name) + _PROTOCOL_BYTES_A_FIELD) + (size or 0)
         for name, (values, size, _) in zip(columns, by_field, strict=True)
     )
+    fields_set = sum(values for values, _, _ in by_field) // count
     return Sizes(
+        sparse=fields_set * 3 < len(columns),
         row_bytes=total // count + _PROTOCOL_BYTES_A_ROW + sum(map(len, target.hash_fields)),
-        fields_set=sum(values for values, _, _ in by_field) // count,
+        fields_set=fields_set,
         longest_value=max(longest or 0 for _, _, longest in by_field),
     )

@@ -40,7 +40,7 @@ def differing_rows(target: Target, rows: str, count: int, sizes: Sizes, wrong_ty
     had_unasked = f"coalesce({', '.join([*unasked, 'NULL'])}) IS NOT NULL AS had_unasked"
     at_once = max(1, _BYTES_AT_ONCE // sizes.row_bytes)
     wide = len(fields) > _MOST_FIELDS_PICKED and sizes.longest_value <= COMPACT_VALUE_BYTES
-    reading = (_Whole if wide else _Picked)(target.hash_fields)
+    reading = _Whole(target.hash_fields, sparse=sizes.sparse) if wide else _Picked(target.hash_fields)
     windows = list(engine.windows(rows, at_once * _REQUESTS_IN_A_WINDOW, first=at_once * 16)) if count else []
     refused: list[str] = []
 
@@ -94,14 +94,17 @@ class _Picked:
 class _Whole(_Picked):
     """HGETALL, for wide rows: HMGET searches a compact hash from its start for every field."""
 
-    def __init__(self, names: list[str]) -> None:
+    def __init__(self, names: list[str], *, sparse: bool) -> None:
         self.names = names
+        self._sparse = sparse
         self.command = ("HGETALL", _KEY)
         self.reply_start = b"\r\n*"
 
     def reply_sql(self) -> str:
         count = f"2 * list_count([{', '.join(f'strlen(f{n})' for n in range(len(self.names)))}])"
-        return command(count, *(argument(f"f{n}", after=[name]) for n, name in enumerate(self.names)))
+        return command(
+            count, *(argument(f"f{n}", after=[name], rare=self._sparse) for n, name in enumerate(self.names))
+        )
 
     def values(self, reply: list[Any]) -> Iterable[str | None]:
         return map(dict(zip(reply[::2], reply[1::2], strict=True)).get, self.names)

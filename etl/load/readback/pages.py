@@ -1,8 +1,9 @@
 """Reads keys of any size in pieces that are too small to hold up other clients."""
 
-from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
 
 from etl.store.kinds import KINDS, PAGE, IndexKind
 from etl.store.server import Request, Server
@@ -13,12 +14,13 @@ T = TypeVar("T")
 KEYS_AT_ONCE = 2_000
 
 
-class Members(NamedTuple):
+class Members(msgspec.Struct, gc=False):
     key: str
     members: list[str]
     scores: list[str] | None = None
     start: int = 0
     """The position of the first member, in a key that keeps an order."""
+    part: int = 0
 
 
 def pieces(items: Sequence[T], size: int = KEYS_AT_ONCE) -> Iterator[Sequence[T]]:
@@ -53,31 +55,45 @@ def read_keys(
 ) -> Iterator[list[Members]]:
     """All members of some keys of one partition. A set's member can come twice."""
     sizes = ask_each(server, kind.count, keys, wrong_type)
-    pending = deque((key, 0, size) for key, size in zip(keys, sizes, strict=True) if size)
-    while pending:
-        asked = []
-        room = PAGE
-        while pending and room > 0:
-            asked.append(pending.popleft())
-            room -= asked[-1][2] + PAGE // KEYS_AT_ONCE
-        replies = server.run(keys[0], [kind.read_page(key, cursor) for key, cursor, _ in asked], check=False)
-        replies = none_if_wrong_type(replies, [key for key, _, _ in asked], wrong_type)
-        pages = []
-        for (key, cursor, size), reply in zip(asked, replies, strict=True):
+    verb, _, *arguments = map(str, kind.read_page("", 0))
+    for group in _groups(keys, sizes):
+        (replies,) = server.fan_out(
+            [Request(group[0], pack_each(verb, group, arguments), len(group))], check=False
+        )
+        found, unfinished = [], []
+        for key, reply in zip(group, none_if_wrong_type(replies, group, wrong_type), strict=True):
             if reply is not None:
-                page = kind.page(reply, cursor)
-                pages.append(Members(key, page.members, page.scores, cursor if kind.ordered else 0))
-                if page.cursor:
-                    pending.append((key, page.cursor, size))
-        yield pages
+                members, cursor, scores = kind.page(reply, 0)
+                found.append(Members(key, members, scores))
+                if cursor:
+                    unfinished.append((key, cursor))
+        yield found
+        for key, cursor in unfinished:
+            yield from ([page] for page in _pages(server, kind, key, cursor))
 
 
 def read_set(server: Server, key: str) -> Iterator[list[str]]:
     """The members of one of `etl`'s own sets. One can come twice."""
-    kind, cursor = KINDS["set"], 0
+    return (page.members for page in _pages(server, KINDS["set"], key, 0) if page.members)
+
+
+def _groups(keys: Sequence[str], sizes: Sequence[int | None]) -> Iterator[list[str]]:
+    """The keys that have members, about a page's worth at a time."""
+    group: list[str] = []
+    room = PAGE
+    for key, size in zip(keys, sizes, strict=True):
+        if size:
+            group.append(key)
+            if (room := room - size - PAGE // KEYS_AT_ONCE) <= 0:
+                yield group
+                group, room = [], PAGE
+    if group:
+        yield group
+
+
+def _pages(server: Server, kind: IndexKind, key: str, cursor: int) -> Iterator[Members]:
     while True:
-        members, cursor, _ = kind.page(server.run(key, [kind.read_page(key, cursor)])[0], cursor)
-        if members:
-            yield members
-        if not cursor:
+        page = kind.page(server.run(key, [kind.read_page(key, cursor)])[0], cursor)
+        yield Members(key, page.members, page.scores, cursor if kind.ordered else 0)
+        if not (cursor := page.cursor):
             return

@@ -9,14 +9,6 @@ from etl.mapping.columns import literal
 _COLUMNS = "{part: 'INTEGER', key: 'VARCHAR', members: 'VARCHAR[]', scores: 'VARCHAR[]', start: 'BIGINT'}"
 
 
-class _Line(msgspec.Struct):
-    part: int
-    key: str
-    members: list[str]
-    scores: list[str] | None
-    start: int
-
-
 class Spool:
     def __init__(self, engine: Engine) -> None:
         self._path = engine.path(".jsonl")
@@ -26,11 +18,13 @@ class Spool:
 
     def add(self, partition: int, pages: list[Members]) -> None:
         encode = msgspec.json.Encoder().encode_lines
+        for page in pages:
+            page.part = partition
         try:
-            lines = encode([_Line(partition, *page) for page in pages])
+            lines = encode(pages)
         except UnicodeEncodeError:
             pages = [self._text_only(partition, page) for page in pages]
-            lines = encode([_Line(partition, *page) for page in pages])
+            lines = encode(pages)
         self.count += sum(len(page.members) for page in pages)
         with self._path.open("ab") as file:
             file.write(lines)
@@ -53,7 +47,8 @@ class Spool:
     def _text_only(self, partition: int, page: Members) -> Members:
         kept = list(map(is_text, page.members))
         self.binary += [(partition, page.key, m) for m, ok in zip(page.members, kept, strict=True) if not ok]
-        return page._replace(
+        return msgspec.structs.replace(
+            page,
             members=[member for member, ok in zip(page.members, kept, strict=True) if ok],
             scores=page.scores and [score for score, ok in zip(page.scores, kept, strict=True) if ok],
         )

@@ -19,6 +19,7 @@ from etl.load.writing.writer import Step, Writer
 from etl.store.catalog import Record
 
 ONE_TRANSACTION_ROWS = 10_000
+_LEAST_FIELDS_RESTORED = 5
 
 
 class Write(NamedTuple):
@@ -97,7 +98,9 @@ def apply(writer: Writer, write: Write, *, restore: bool) -> bool:
 
 
 def _worth_restoring(plan: Plan) -> bool:
-    return plan.all_new and not is_small(plan) and can_restore(plan.target)
+    """With few values in a row, making its dump costs the client more than it saves the server."""
+    full = plan.sizes.fields_set >= _LEAST_FIELDS_RESTORED and not plan.sizes.sparse
+    return plan.all_new and full and not is_small(plan) and can_restore(plan.target)
 
 
 @contextmanager

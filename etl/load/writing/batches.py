@@ -47,6 +47,9 @@ class Batches:
         }
         for keys in self._ordered.values():
             self._rows_a_step = max(self._rows_a_step, keys.least_rows_a_step(self._rows_a_step))
+        # A sorted set takes members much faster in score order, but ordered keys go by `pos`.
+        scored = [diff.index for diff in plan.indexes if diff.index.scored and not self._ordered]
+        self._score = f"TRY_CAST({scored[0].score_sql()} AS DOUBLE)" if scored else None
         self._commands = Commands(plan, self._ordered, expires_at)
 
     def __iter__(self) -> Iterator[Iterator[Step]]:
@@ -60,9 +63,9 @@ class Batches:
         if plan.linked:
             yield self._steps(f"(FROM {changes} WHERE linked)", plan.linked)
             changes = f"(FROM {changes} WHERE NOT linked)"
-        size = max(
-            self._rows_a_step, min(_ROWS_A_STEP * _STEPS_A_WINDOW, _BYTES_A_WINDOW // plan.sizes.row_bytes)
-        )
+        # Only sorting by score gains from a large window; a small one stays in the processor's cache.
+        room = _BYTES_A_WINDOW if self._score or plan.target.server.keys.cluster else _BYTES_A_WINDOW // 3
+        size = max(self._rows_a_step, min(_ROWS_A_STEP * _STEPS_A_WINDOW, room // plan.sizes.row_bytes))
         # The server has nothing to do until the first window is ready.
         for window in plan.target.engine.windows(changes, size, first=self._rows_a_step * 3):
             yield self._steps(window, self._rows_a_step)
@@ -71,10 +74,12 @@ class Batches:
         engine, commands = self._plan.target.engine, self._commands
         partitions = len(self._plan.target.server.keys.partitions)
         turn = f"part * {_PARTITION_STRIDE} % {partitions}"
-        order = f"{turn}, {self._order()}" if partitions > 1 else self._order()
+        order = [turn, self._score or "pos"] if partitions > 1 else [self._score] if self._score else []
         # Sorting only a few columns, and leaving the rest in place, is several times quicker.
         varying, constant = commands.key_columns()
-        table = engine.table("window", f"SELECT {varying} FROM {window} ORDER BY {order}")
+        table = engine.table(
+            "window", f"SELECT {varying} FROM {window}" + f" ORDER BY {', '.join(order)}" * bool(order)
+        )
         numbered = f"(SELECT *, rowid // {rows_a_step} AS batch{constant} FROM {table})"
         narrow = f"(SELECT *, batch * {partitions} + {turn} AS step FROM {numbered})"
         wide = f"(FROM {window} JOIN (SELECT pos, step FROM {narrow}) USING (pos))"
@@ -95,11 +100,6 @@ class Batches:
             steps[number].partition, steps[number].rows = partition, rows
         engine.run(f"DROP TABLE {table}")
         return (steps.pop(number).step() for number in sorted(steps))
-
-    def _order(self) -> str:
-        """A sorted set takes members much faster in score order, but ordered keys go by `pos`."""
-        scored = [diff.index for diff in self._plan.indexes if diff.index.scored]
-        return f"TRY_CAST({scored[0].score_sql()} AS DOUBLE)" if scored and not self._ordered else "pos"
 
 
 def rows_a_step(plan: Plan) -> int:

@@ -26,7 +26,7 @@ class Commands:
         }
 
     def key_columns(self) -> tuple[str, str]:
-        """The columns that `for_the_rest` needs: those to take from the changes, and those that never vary."""
+        """The columns that `for_the_rest` needs: those to take from the changes, and the constant ones."""
         indexes = [diff.index for diff in self._plan.indexes]
         known = {"op": "'add'"} | {f"w{number}": "true" for number in range(len(indexes))}
         varying = ["pos", "id", *{index.column() for index in indexes}, "part", *known]
@@ -51,7 +51,8 @@ class Commands:
         ]
         columns = [f"{self._layout.row_key_sql()} AS key", *(f"{it} AS v{n}" for n, it in enumerate(values))]
         counts = [f"list_count([{', '.join(f'strlen(v{n})' for n in mapped)}]) AS sets"]
-        pairs = [argument(f"v{n}", after=[names[n]]) for n in mapped]
+        rare = plan.sizes.sparse or not plan.all_new
+        pairs = [argument(f"v{n}", after=[names[n]], rare=rare) for n in mapped]
         payload = f"if(sets > 0, {command('2 + 2 * sets', argument('key', after=['HSET']), *pairs)}, '')"
         if plan.all_new:
             counts.append("0 AS clears")
