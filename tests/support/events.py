@@ -40,7 +40,8 @@ def following(stream, url, **options):
 
 def wait_for_copies(es, count):
     def copied():
-        es.ask("POST", "_refresh")
-        return es.ask("GET", "log*/_count")["count"] == count
+        es.ask("POST", "_refresh", may_be_unavailable=True)
+        # An index that is only just being made can't be searched yet.
+        return es.ask("GET", "log*/_count", may_be_unavailable=True).get("count") == count
 
-    wait_until(lambda: es.ask("GET", "_cluster/health")["initializing_shards"] == 0 and copied(), 60)
+    wait_until(copied, 60)

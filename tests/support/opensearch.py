@@ -78,9 +78,9 @@ class OpenSearch:
             os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
 
-    def ask(self, method, path, body=None):
+    def ask(self, method, path, body=None, *, may_be_unavailable=False):
         response = self._pool.request(method, f"{self.url}/{path}", json=body)
-        assert response.status < 300, response.data
+        assert response.status < 300 or (may_be_unavailable and response.status == 503), response.data
         return response.json()
 
     def documents(self, index):
