@@ -13,6 +13,7 @@ from etl.load.writing.writer import Step
 _ROWS_A_STEP = 4_000
 _BYTES_A_STEP = 2_000_000
 _STEPS_A_WINDOW = 24
+_WIDE_FIELDS = 40
 _BYTES_A_WINDOW = 50_000_000
 # Coprime to the number of partitions, so that one step after another goes to another primary.
 _PARTITION_STRIDE = 27
@@ -63,8 +64,10 @@ class Batches:
         if plan.linked:
             yield self._steps(f"(FROM {changes} WHERE linked)", plan.linked)
             changes = f"(FROM {changes} WHERE NOT linked)"
-        # Only sorting by score gains from a large window; a small one stays in the processor's cache.
-        room = _BYTES_A_WINDOW if self._score or plan.target.server.keys.cluster else _BYTES_A_WINDOW // 3
+        # A small window stays in the processor's cache. A large one sorts better, gives each partition
+        # more rows, and spreads the time that it takes to plan a wide table's queries.
+        large = self._score or plan.target.server.keys.cluster or plan.sizes.fields_set > _WIDE_FIELDS
+        room = _BYTES_A_WINDOW if large else _BYTES_A_WINDOW // 3
         size = max(self._rows_a_step, min(_ROWS_A_STEP * _STEPS_A_WINDOW, room // plan.sizes.row_bytes))
         # The server has nothing to do until the first window is ready.
         for window in plan.target.engine.windows(changes, size, first=self._rows_a_step * 3):
