@@ -7,14 +7,14 @@ which refuses both the lock and every transaction, and still has to be able to d
 from collections.abc import Iterator
 
 from etl.load.readback.owned import owned_index_keys, owned_rows
-from etl.load.readback.pages import ask_each
 from etl.load.writing.lock import Lock, wait_out_holder
+from etl.load.writing.removal import remove_index_keys, remove_rows
 from etl.load.writing.writer import Step, Writer
 from etl.progress import Progress
 from etl.store.catalog import Catalog, Table
 from etl.store.server import Request, Server
 from etl.store.spark_keys import write_keys
-from etl.store.wire import Refusal, pack, pack_each
+from etl.store.wire import Refusal
 
 
 def drop(catalog: Catalog, progress: Progress, name: str) -> int:
@@ -39,17 +39,10 @@ def _steps(server: Server, table: Table) -> Iterator[Step]:
     keys, name = table.keys, table.table
     yield Step.of(0, [("HDEL", keys.catalog(name), "ready"), ("UNLINK", table.state_key(0))])
     yield from (Step.of(p, [("UNLINK", table.state_key(p))]) for p in keys.partitions[1:])
-    for owned in owned_index_keys(server, table):
-        yield Step.of(
-            owned.partition, [("UNLINK", *owned.keys), ("SREM", owned.recorded_in, *owned.recorded_as)]
-        )
+    yield from map(remove_index_keys, owned_index_keys(server, table))
     fields = list(dict.fromkeys(field for layout in table.layouts for field in layout.mapping.fields))
     for owned in owned_rows(server, table):
-        # Other programs' fields stay, and so does a key that one of them has given another type.
-        sizes = ask_each(server, "HLEN", owned.keys, [])
-        hashes = [key for key, size in zip(owned.keys, sizes, strict=True) if size]
-        payload = pack_each("HDEL", hashes, fields) + pack(("SREM", owned.recorded_in, *owned.recorded_as))
-        yield Step(owned.partition, payload, len(hashes) + 1, len(owned.keys))
+        yield remove_rows(server, owned, fields)._replace(rows=len(owned.keys))
     if table.has_changes:
         yield from (Step.of(p, [("UNLINK", keys.changes(name, p))]) for p in keys.partitions)
     yield from (Step.of(p, [("UNLINK", *write_keys(keys, name, p))]) for p in keys.partitions)

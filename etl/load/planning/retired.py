@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from etl.load.planning.target import Target
 from etl.load.readback.inventory import Inventory
-from etl.load.readback.pages import ask_each
+from etl.load.readback.owned import Owned
 from etl.load.readback.stored_rows import listed
+from etl.load.writing.removal import remove_index_keys, remove_rows
 from etl.load.writing.writer import Step
-from etl.store.wire import pack, pack_each
 
 
 class Retired:
@@ -47,7 +47,7 @@ class Retired:
         for index, values in self._indexes:
             for partition, page in listed(self._target.engine, values.relation("value"), "value"):
                 keys = [index.key(partition, value) for value in page]
-                yield Step.of(partition, [("UNLINK", *keys), ("SREM", index.values_key(partition), *page)])
+                yield remove_index_keys(Owned(partition, keys, index.values_key(partition), page))
 
     def row_steps(self, wanted_rows: str) -> Iterator[Step]:
         """These come last, so that a row has its new key before it loses the old one."""
@@ -57,10 +57,8 @@ class Retired:
             unwanted = f"(FROM {ids.relation('id')} WHERE {layout.row_key_sql()} NOT IN ({wanted_keys}))"
             for partition, page in listed(target.engine, unwanted, "id"):
                 keys = layout.keys.each(layout.rows, partition, page)
-                sizes = ask_each(target.server, "HLEN", keys, [])
-                hashes = [key for key, size in zip(keys, sizes, strict=True) if size]
-                forget = pack(("SREM", layout.ids_key(partition), *page))
-                yield Step(partition, pack_each("HDEL", hashes, target.hash_fields) + forget, len(hashes) + 1)
+                owned = Owned(partition, keys, layout.ids_key(partition), page)
+                yield remove_rows(target.server, owned, target.hash_fields)
             yield from (Step.of(p, [("UNLINK", layout.ids_key(p))]) for p in layout.keys.partitions)
 
 
