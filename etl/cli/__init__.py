@@ -1,12 +1,16 @@
 """The command line. A command parses its arguments, calls the library and prints."""
 
 import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
+from etl.cli.stopping import stoppable
 from etl.cli.terminal import say, until_pipe_closes
-from etl.errors import EtlError, without_passwords
+from etl.cli.usage import Group, reworded
+from etl.errors import EtlError, ServerError
 
 # Each command's module is imported only when it runs.
 _MODULES = {
@@ -28,7 +32,7 @@ _MODULES = {
 }
 
 
-class _Commands(click.Group):
+class _Commands(Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
 
@@ -38,22 +42,31 @@ class _Commands(click.Group):
         command: click.Command = getattr(importlib.import_module(f"etl.cli.{_MODULES[cmd_name]}"), cmd_name)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with _reported(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        """The one place where an error becomes a message and an exit code."""
-        try:
-            with until_pipe_closes():
-                return super().invoke(ctx)
-        except EtlError as error:
-            say(f"Error: {error}")
-            ctx.exit(error.exit_code)
-        except click.UsageError as error:
-            if (safe := without_passwords(error.format_message())) != error.format_message():
-                raise click.UsageError(safe, error.ctx) from None
-            raise
-        except OSError as error:
-            reason = f"{error.filename}: {error.strerror}" if error.filename else str(error)
-            say(f"Error: {without_passwords(reason)}")
-            ctx.exit(1)
+        with _reported(ctx), stoppable(), until_pipe_closes():
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _reported(context: click.Context) -> Iterator[None]:
+    """The one place where an error becomes a message and an exit code."""
+    try:
+        yield
+        return
+    except (click.exceptions.NoArgsIsHelpError, BrokenPipeError):
+        raise
+    except EtlError as error:
+        failure = error
+    except click.UsageError as error:
+        failure = reworded(error, context)
+    except OSError as error:
+        failure = ServerError(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    say(f"Error: {failure}")
+    context.exit(failure.exit_code)
 
 
 @click.group("etl", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

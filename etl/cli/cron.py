@@ -11,7 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 import click
 
 from etl.api import PRIVATE
-from etl.cli.options import server_options, source_options
+from etl.cli.options import server_options, source_options, writing_options
 from etl.cli.terminal import say
 from etl.errors import UsageError, quoted
 from etl.store.private import Site, home
@@ -25,10 +25,12 @@ _SCHEDULE = r"@(hourly|daily|midnight|weekly|monthly|yearly|reboot)|([0-9*,/-]+ 
 @source_options
 @click.option("--schedule", default="0 3 * * *", metavar="WHEN", help="In cron's form. [default: 0 3 * * *]")
 @click.option(
-    "--url-file", type=click.Path(), help="A file that holds the URL. The line reads it at each run."
+    "--url-file",
+    type=click.Path(),
+    metavar="FILE",
+    help="A file that holds the URL. The line reads it at each run.",
 )
-@click.option("--atomic", is_flag=True, help="Make each load one transaction.")
-@click.option("--rejects", type=click.Path(), help="Where rejected rows go.")
+@writing_options
 @server_options
 def cron(
     paths: tuple[str, ...],
@@ -110,6 +112,8 @@ def _absolute(path: str) -> str:
     if path == "-":
         raise UsageError("cron has no standard input to load", hint="Name a file or a folder.")
     if not os.path.exists(path):
-        raise UsageError(f"{path} doesn't exist", hint="Name the file that cron is to load, or its folder.")
+        raise UsageError(
+            "there is no such file", file=path, hint="Name the file that cron is to load, or its folder."
+        )
     # A link to the latest export must stay a link.
     return os.path.abspath(path)

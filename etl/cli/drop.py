@@ -2,16 +2,17 @@
 
 import click
 
-from etl.cli.options import open_store, server_options
+from etl.cli.connecting import open_store
+from etl.cli.options import quiet_option, server_options
 from etl.cli.stopping import stoppable
-from etl.cli.terminal import can_ask, confirm
+from etl.cli.terminal import can_ask, confirm, echo
 from etl.errors import GuardError, counted
 
 
 @click.command()
 @click.argument("table")
 @click.option("--yes", "-y", is_flag=True, help="Don't ask.")
-@click.option("--quiet", "-q", is_flag=True, help="Print nothing on success.")
+@quiet_option
 @server_options
 def drop(table: str, yes: bool, quiet: bool, url: str | None, namespace: str | None) -> None:
     """Remove a table's rows, indexes and record.
@@ -32,4 +33,4 @@ def drop(table: str, yes: bool, quiet: bool, url: str | None, namespace: str | N
     with stoppable("Run the command again to finish the drop."):
         rows = store.drop(table)
     if not quiet:
-        click.echo(f"{table}: dropped {counted(rows, 'row')} from {store.address}")
+        echo(f"{table}: dropped {counted(rows, 'row')} from {store.address}")

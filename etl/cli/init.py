@@ -1,13 +1,12 @@
 """`etl init`."""
 
 import shlex
-import sys
 
 import click
 
 from etl.api import inference
+from etl.cli.connecting import open_progress
 from etl.cli.options import reading_options
-from etl.cli.progress import Bars
 from etl.cli.terminal import say
 
 
@@ -26,7 +25,7 @@ def init(file: str, table: str | None, encoding: str | None, delimiter: str | No
       etl init airports.csv
       etl init export.csv --table stations --encoding cp1252
     """
-    progress = Bars() if sys.stderr.isatty() else None
+    progress = open_progress()
     draft = inference.init(file, table=table, encoding=encoding, delimiter=delimiter, progress=progress)
     say("\n  ".join([f"Wrote {draft.path}", *draft.notes]), err=False)
     command = ["etl", "load", file, *(["--table", table] if table else [])]

@@ -4,7 +4,8 @@ from typing import Any
 
 import click
 
-from etl.cli.options import open_store, server_options, source_options
+from etl.cli.connecting import open_store
+from etl.cli.options import json_option, quiet_option, server_options, source_options, writing_options
 from etl.cli.stopping import stoppable
 from etl.cli.summaries import counts, print_json, print_rejects, print_summary
 from etl.cli.terminal import can_ask, confirm, say
@@ -15,18 +16,14 @@ from etl.load.runs import EXIT_WITH_REJECTS
 @click.command()
 @source_options
 @click.option("--dry-run", is_flag=True, help="Print the plan, and write nothing.")
-@click.option("--atomic", is_flag=True, help="Make the whole command one transaction.")
 @click.option("--allow-deletes", is_flag=True, help="Delete rows even where the guard would refuse.")
 @click.option("--adopt", is_flag=True, help="Take over keys that etl didn't write.")
 @click.option("--remap", is_flag=True, help="Migrate to a mapping that drops or changes something.")
-@click.option("--rejects", type=click.Path(), help="Where rejected rows go. [default: ./NAME.rejects.csv]")
-@click.option("--quiet", "-q", is_flag=True, help="Print nothing on success.")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each table.")
+@writing_options
+@quiet_option
+@json_option
 @server_options
-@click.pass_context
 def load(
-    context: click.Context,
-    /,
     paths: tuple[str, ...],
     url: str | None,
     namespace: str | None,
@@ -63,8 +60,8 @@ def load(
         print_rejects(summary, with_notes=quiet)
         if summary.refusal:
             say(f"The load would be refused: {summary.refusal}")
-            context.exit(GuardError.exit_code)
-    context.exit(EXIT_WITH_REJECTS if report.rejected else 0)
+            click.get_current_context().exit(GuardError.exit_code)
+    click.get_current_context().exit(EXIT_WITH_REJECTS if report.rejected else 0)
 
 
 def _ask(reason: str) -> bool:

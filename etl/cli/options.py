@@ -1,61 +1,84 @@
-"""Options that several commands share, declared once."""
+"""Options and arguments that several commands share, declared once."""
 
-import sys
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import click
 
-import etl
+from etl.errors import UsageError, quoted
 
-F = TypeVar("F", bound=Callable[..., Any])
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
-def server_options(command: F) -> F:
-    """Adds the parameters `url` and `namespace`."""
-    command = click.option(
-        "--namespace", metavar="NS", help="Put NS: before every key. [env: ETL_NAMESPACE]"
-    )(command)
-    return click.option(
+def combined(*decorators: Decorator) -> Decorator:
+    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def number_option(name: str, help: str, *, least: int = 0, default: int | None = None) -> Decorator:
+    def number(text: str | int) -> int:
+        if not (str(text).isdecimal() and least <= int(text) < 2**63):
+            raise UsageError(
+                f"{name} can't be {quoted(str(text))}", hint=f"Give a whole number, {least} or more."
+            )
+        return int(text)
+
+    return click.option(name, type=number, default=default, metavar="N", help=help)
+
+
+quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print nothing on success.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print each summary as a line of JSON.")
+force_option = click.option(
+    "--force", is_flag=True, help="Write to a table that mirrors a file; the next load undoes it."
+)
+server_options = combined(
+    click.option(
         "--url",
         metavar="URL",
         help="redis://, rediss://, unix:// or private. [env: REDIS_URL; default: private]",
-    )(command)
+    ),
+    click.option("--namespace", metavar="NS", help="Put NS: before every key. [env: ETL_NAMESPACE]"),
+)
+reading_options = combined(
+    click.option("--encoding", metavar="NAME", help="The file's encoding, if it isn't UTF-8."),
+    click.option("--delimiter", metavar="CHAR", help="The column separator, if it isn't found."),
+)
+source_options = combined(
+    click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False), metavar="FILE..."),
+    click.option(
+        "--mapping", type=click.Path(readable=False), metavar="FILE", help="The YAML mapping to use."
+    ),
+    click.option("--table", metavar="NAME", help="The table that the files are for."),
+    click.option("--merge", is_flag=True, help="The files hold changes, not whole tables."),
+    click.option(
+        "--files", type=click.Choice(["latest", "parts"]), help="What several files for one table are."
+    ),
+    number_option("--max-errors", "Leave out up to N bad rows.", default=0),
+    reading_options,
+)
+writing_options = combined(
+    click.option("--atomic", is_flag=True, help="Make the whole load one transaction."),
+    click.option(
+        "--rejects", type=click.Path(), metavar="FILE", help="Where bad rows go. [default: NAME.rejects.csv]"
+    ),
+)
 
 
-def reading_options(command: F) -> F:
-    """Adds the parameters `encoding` and `delimiter`."""
-    command = click.option("--delimiter", metavar="CHAR", help="The column separator, if it isn't found.")(
-        command
-    )
-    return click.option("--encoding", metavar="NAME", help="The file's encoding, if it isn't UTF-8.")(command)
-
-
-def source_options(command: F) -> F:
-    """The argument `paths`, and the options that say how to make tables of those files."""
-    decorators = [
-        click.argument("paths", nargs=-1, required=True, type=click.Path(readable=False), metavar="FILE..."),
-        click.option("--mapping", type=click.Path(readable=False), help="The YAML mapping to use."),
-        click.option("--table", metavar="NAME", help="The table that the files are for."),
-        click.option("--merge", is_flag=True, help="The files hold changes, not whole tables."),
-        click.option(
-            "--files", type=click.Choice(["latest", "parts"]), help="What several files for one table are."
-        ),
-        click.option(
-            "--max-errors", type=click.IntRange(0), default=0, metavar="N", help="Leave out up to N bad rows."
-        ),
-        reading_options,
-    ]
-    for decorator in reversed(decorators):
-        command = decorator(command)
-    return command
-
-
-def open_store(url: str | None, namespace: str | None, *, quiet: bool = False) -> etl.Store:
-    """A store that shows progress on a terminal, and closes with the command."""
-    progress = None
-    if sys.stderr.isatty() and not quiet:
-        from etl.cli.progress import Bars
-
-        progress = Bars()
-    return click.get_current_context().with_resource(etl.connect(url, namespace=namespace, progress=progress))
+def pairs_of(words: Sequence[str]) -> dict[str, str]:
+    """The arguments FIELD=VALUE."""
+    pairs: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not equals or not name:
+            raise UsageError(
+                f"{quoted(word)} is not FIELD=VALUE",
+                hint='Name every field, and quote spaces: ID=7 City="New York".',
+            )
+        if name in pairs:
+            raise UsageError(f"the field {quoted(name)} is given twice", hint="Keep one.")
+        pairs[name] = value
+    return pairs

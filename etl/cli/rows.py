@@ -2,15 +2,12 @@
 
 import click
 
-from etl.cli.options import open_store, server_options
+from etl.cli.connecting import open_store
+from etl.cli.options import force_option, pairs_of, server_options
 from etl.cli.output import output_options, print_rows
 from etl.cli.terminal import say
-from etl.errors import UsageError, counted, quoted
+from etl.errors import counted
 from etl.rows.arguments import missing_rows
-
-force_option = click.option(
-    "--force", is_flag=True, help="Write to a table that mirrors a file; the next load undoes it."
-)
 
 
 @click.command(short_help="Print rows by id.")
@@ -58,7 +55,7 @@ def put(
       etl put customers ID=ALFKI City=Hamburg Fax= --force
       etl put products ID=64 --incr UnitsInStock=-1 --force
     """
-    pairs, amounts = _pairs(values), _pairs(incr)
+    pairs, amounts = pairs_of(values), pairs_of(incr)
     store = open_store(url, namespace)
     done = store.put(table, pairs, incr=amounts, force=force)
     say(f"{table}: row {done.id} {done.outcome} on {store.address}", err=False)
@@ -81,18 +78,3 @@ def delete(table: str, ids: tuple[str, ...], force: bool, url: str | None, names
     store = open_store(url, namespace)
     deleted = store.delete(table, *ids, force=force)
     say(f"{table}: {counted(deleted, 'row')} deleted on {store.address}", err=False)
-
-
-def _pairs(words: tuple[str, ...]) -> dict[str, str]:
-    pairs: dict[str, str] = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not equals or not name:
-            raise UsageError(
-                f"{quoted(word)} is not FIELD=VALUE",
-                hint='Name every field, the id too, and quote spaces: ID=ALFKI City="New York".',
-            )
-        if name in pairs:
-            raise UsageError(f"the field {name} is given twice", hint="Keep one.")
-        pairs[name] = value
-    return pairs

@@ -1,27 +1,28 @@
-"""`etl scan`."""
+"""`etl scan`"""
 
 from typing import Any
 
 import click
 
-from etl.cli.options import open_store, server_options
+from etl.cli.connecting import open_store
+from etl.cli.options import number_option, server_options
 from etl.cli.output import output_options, print_counts, print_rows
-from etl.cli.terminal import say
+from etl.cli.terminal import echo, say
 from etl.errors import UsageError, quoted
 
 
 @click.command(short_help="Read, filter or count any keys, inside the server.")
 @click.argument("patterns", metavar="PATTERN", nargs=-1, required=True)
 @click.option("--where", multiple=True, metavar="CONDITION", help="Such as 'age>=22'. Repeat it for AND.")
-@click.option("--fields", multiple=True, metavar="A,B", help="Show these fields of each hash.")
-@click.option("--keys", is_flag=True, help="Show only the keys' names.")
-@click.option("--count", is_flag=True, help="Print how many keys pass.")
+@click.option("--fields", multiple=True, metavar="A,B", help="Print only these fields of each hash.")
+@click.option("--keys", is_flag=True, help="Print only the keys' names.")
+@click.option("--count", is_flag=True, help="Print only how many keys match.")
 @click.option("--count-by", metavar="FIELD", help="Count the hashes for each value of a field.")
 @click.option("--sum", multiple=True, metavar="FIELD", help="Add up a field, exactly.")
 @click.option("--avg", multiple=True, metavar="FIELD", help="Average a field.")
 @click.option("--min", multiple=True, metavar="FIELD", help="Find a field's least number.")
 @click.option("--max", multiple=True, metavar="FIELD", help="Find a field's greatest number.")
-@click.option("--limit", type=click.IntRange(0), metavar="N", help="Stop after N rows.")
+@number_option("--limit", "Print at most N rows.")
 @output_options
 @server_options
 def scan(
@@ -49,7 +50,7 @@ def scan(
         print_counts(result.columns, [row for chunk in result.chunks() for row in chunk], format, raw=raw)
     elif options["count"] and len(result.columns) == 1:
         for row in result:
-            click.echo(row["count"])
+            echo(str(row["count"]))
     else:
         print_rows(result.columns, result.chunks(), format, raw=raw)
     say(str(result.summary))

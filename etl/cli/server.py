@@ -4,13 +4,15 @@ import os
 
 import click
 
-from etl.cli.terminal import say
+from etl.cli.connecting import open_progress
+from etl.cli.terminal import echo, say
+from etl.cli.usage import Group
 from etl.store import daemon
 from etl.store.private import Site, ensure_running
 from etl.store.programs import last_program
 
 
-@click.group()
+@click.group(cls=Group)
 def server() -> None:
     """Start, stop or find the private server.
 
@@ -33,7 +35,7 @@ def start() -> None:
     Example:
       etl server start
     """
-    say(f"The private server is running at {ensure_running()}")
+    say(f"The private server is running at {_started()}")
     if "REDIS_URL" in os.environ:
         say("REDIS_URL is set, so commands use it only with --url private.")
 
@@ -46,7 +48,8 @@ def stop() -> None:
     Example:
       etl server stop
     """
-    stopped = daemon.stop(Site.prepare())
+    with open_progress().stage("stopping the private server"):
+        stopped = daemon.stop(Site.prepare())
     say("Stopped the private server." if stopped else "The private server is not running.")
 
 
@@ -78,5 +81,10 @@ def url(as_path: bool) -> None:
     Example:
       REDIS_URL="$(etl server url)" python app.py
     """
-    address = ensure_running()
-    click.echo(Site.prepare().socket_path if as_path else address)
+    address = _started()
+    echo(str(Site.prepare().socket_path) if as_path else address)
+
+
+def _started() -> str:
+    with open_progress().stage("starting the private server"):
+        return ensure_running()

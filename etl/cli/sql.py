@@ -7,9 +7,9 @@ import click
 from click.core import ParameterSource
 
 import etl
-from etl.cli.options import open_store, server_options
+from etl.cli.connecting import open_store
+from etl.cli.options import force_option, server_options
 from etl.cli.output import output_options, print_bytes, render, terminal_width
-from etl.cli.rows import force_option
 from etl.cli.terminal import say
 from etl.errors import UsageError, counted, quoted
 from etl.sql.files import replacing
@@ -19,7 +19,7 @@ _FORMATS = {".csv": "csv", ".tsv": "tsv", ".json": "json", ".jsonl": "jsonl", ".
 _DONE = {"insert": "inserted", "update": "updated", "delete": "deleted"}
 
 
-@click.command(short_help="Run SQL over the loaded tables.")
+@click.command()
 @click.argument("words", metavar="STATEMENT", nargs=-1, required=True)
 @click.option(
     "--output",
@@ -27,7 +27,7 @@ _DONE = {"insert": "inserted", "update": "updated", "delete": "deleted"}
     metavar="FILE",
     help="Save the answer: .csv, .tsv, .json, .jsonl or .parquet.",
 )
-@click.option("--explain", is_flag=True, help="Show what would be asked of Redis.")
+@click.option("--explain", is_flag=True, help="Print what would be asked of Redis instead.")
 @force_option
 @click.option("--allow-deletes", is_flag=True, help="Let a DELETE go past the table's max_deletes.")
 @output_options
@@ -42,9 +42,10 @@ def sql(
     namespace: str | None,
     **permissions: bool,
 ) -> None:
-    """Run one DuckDB SELECT, INSERT, UPDATE or DELETE over the loaded tables. - reads it from stdin.
+    """Run SQL over the loaded tables.
 
-    Conditions on ids and indexed fields go to Redis, so only the rows that can matter are read.
+    STATEMENT is one DuckDB SELECT, INSERT, UPDATE or DELETE, or - for standard input. Conditions on ids and
+    indexed fields go to Redis, so only the rows that can matter are read.
 
     \b
     Examples:
@@ -77,7 +78,7 @@ def _save(store: etl.Store, text: str, path: Path, format: str, raw: bool) -> No
     if click.get_current_context().get_parameter_source("format") is ParameterSource.DEFAULT:
         if path.suffix.lower() == ".parquet":
             store.sql_parquet(text, path=path)
-            say(f"saved {path}")
+            say(f"Wrote {path}")
             return
         if path.suffix.lower() not in _FORMATS:
             raise UsageError(
@@ -87,4 +88,4 @@ def _save(store: etl.Store, text: str, path: Path, format: str, raw: bool) -> No
         format = _FORMATS[path.suffix.lower()]
     with replacing(path) as file, store.open_sql(text) as answer:
         file.writelines(render(answer.columns, answer.chunks, format, raw=raw))
-    say(f"saved {path}")
+    say(f"Wrote {path}")

@@ -1,32 +1,29 @@
 """`etl status`"""
 
-from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 
 import click
 import msgspec
 
-from etl.cli.options import open_store, server_options
+from etl.cli.connecting import open_store
+from etl.cli.metrics import OUTCOMES, metrics
+from etl.cli.options import json_option, server_options
 from etl.cli.output import print_rows
-from etl.cli.terminal import say, until_pipe_closes
+from etl.cli.terminal import echo, say, until_pipe_closes
 from etl.errors import EXIT_UNHEALTHY, UsageError
 from etl.load.runs import Run
 from etl.load.status import TableStatus
 from etl.mapping.durations import format_duration
-
-_OUTCOMES = ("read", "added", "changed", "deleted", "unchanged", "rejected")
 
 
 @click.command()
 @click.argument("tables", nargs=-1, metavar="[TABLE]...")
 @click.option("--check", is_flag=True, help="Exit 7 if a table has failed or is overdue, or there is none.")
 @click.option("--max-age", metavar="TIME", help="Overdue after this long. [default: the mapping's max_age]")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each table.")
+@json_option
 @click.option("--prometheus", is_flag=True, help="Print metrics for the textfile collector.")
 @server_options
-@click.pass_context
 def status(
-    context: click.Context,
     tables: tuple[str, ...],
     check: bool,
     max_age: str | None,
@@ -46,21 +43,21 @@ def status(
       etl status --check --max-age 26h
     """
     if as_json and prometheus:
-        raise UsageError("--json and --prometheus don't go together")
+        raise UsageError("--json can't be used with --prometheus", hint="Leave one of them out.")
     store = open_store(url, namespace)
     found = store.status(*tables, max_age=max_age)
     with until_pipe_closes():
         if as_json:
             for table in found:
-                click.echo(msgspec.json.encode(table))
+                echo(msgspec.json.encode(table))
         elif prometheus:
-            click.echo("\n".join(_metrics(found, store.namespace)))
+            echo("\n".join(metrics(found, store.namespace)))
         elif found:
             _print_tables(found, with_runs=bool(tables))
     if not found:
         say(f"There are no tables on {store.address}.")
     if check and not (found and all(table.healthy for table in found)):
-        context.exit(EXIT_UNHEALTHY)
+        click.get_current_context().exit(EXIT_UNHEALTHY)
 
 
 def _print_tables(tables: list[TableStatus], *, with_runs: bool) -> None:
@@ -71,7 +68,7 @@ def _print_tables(tables: list[TableStatus], *, with_runs: bool) -> None:
     print_rows(["table", "rows", "state", "loaded", "last run"], [rows], "table")
     for table in tables:
         if with_runs and table.runs:
-            click.echo(f"\nRuns of {table.table}:")
+            echo(f"\nRuns of {table.table}:")
             runs = [(run.ended, run.exit_code, _outcome(run)) for run in table.runs]
             print_rows(["ended", "exit", "outcome"], [runs], "table")
 
@@ -79,7 +76,7 @@ def _print_tables(tables: list[TableStatus], *, with_runs: bool) -> None:
 def _outcome(run: Run) -> str | None:
     if not run.summary:
         return run.error
-    counts = [f"{count:,} {name}" for name in _OUTCOMES[1:] if (count := getattr(run.summary, name))]
+    counts = [f"{count:,} {name}" for name in OUTCOMES if (count := getattr(run.summary, name))]
     return f"{', '.join(counts) or 'no rows'} in {run.summary.seconds:.2f} s"
 
 
@@ -87,33 +84,3 @@ def _ago(moment: datetime | None) -> str:
     return (
         f"{format_duration(max((datetime.now(UTC) - moment).total_seconds(), 0))} ago" if moment else "never"
     )
-
-
-def _metrics(tables: list[TableStatus], namespace: str | None) -> Iterator[str]:
-    def of_summary(name: str) -> Callable[[TableStatus], float | None]:
-        return lambda table: getattr(table.runs[0].summary, name, None) if table.runs else None
-
-    gauges: dict[str, tuple[str, Callable[[TableStatus], float | None]]] = {
-        "table_rows": ("Rows in the table.", lambda table: table.rows),
-        "table_healthy": ("0 if the table has failed or is overdue.", lambda table: int(table.healthy)),
-        "last_success_timestamp_seconds": (
-            "When the last successful load ended.",
-            lambda table: int(table.loaded.timestamp()) if table.loaded else None,
-        ),
-        "last_run_exit_code": (
-            "The last run's exit code.",
-            lambda table: table.runs[0].exit_code if table.runs else None,
-        ),
-        "last_run_duration_seconds": ("How long the last run took.", of_summary("seconds")),
-        **{
-            f"last_run_{name}_rows": (f"Rows {name} in the last run.", of_summary(name)) for name in _OUTCOMES
-        },
-    }
-    # Neither a table's name nor a namespace can hold a character that a label would have to escape.
-    labels = f',etl_namespace="{namespace}"' if namespace else ""
-    for name, (meaning, value_of) in gauges.items():
-        yield f"# HELP etl_{name} {meaning}"
-        yield f"# TYPE etl_{name} gauge"
-        for table in tables:
-            if (value := value_of(table)) is not None:
-                yield f'etl_{name}{{table="{table.table}"{labels}}} {value}'

@@ -17,7 +17,7 @@ class Stopped(KeyboardInterrupt):
 
 
 @contextmanager
-def stoppable(afterwards: str) -> Iterator[None]:
+def stoppable(afterwards: str = "") -> Iterator[None]:
     stops: list[Stopped] = []
 
     def stop(signal_number: int, _frame: object) -> None:
@@ -34,7 +34,7 @@ def stoppable(afterwards: str) -> Iterator[None]:
         # DuckDB reports a signal as an error of its own.
         if not stops:
             raise
-        say(f"Stopped by {stops[0].name}. {afterwards}")
+        say(f"Stopped by {stops[0].name}. {afterwards}".rstrip())
         click.get_current_context().exit(stops[0].exit_code)
     finally:
         for number, handler in before.items():

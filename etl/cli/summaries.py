@@ -2,10 +2,9 @@
 
 import json
 
-import click
 import msgspec
 
-from etl.cli.terminal import escaped, say, until_pipe_closes
+from etl.cli.terminal import echo, escaped, place, say, until_pipe_closes
 from etl.errors import PROBLEMS_SHOWN, counted, quoted
 from etl.load.summary import Difference, Summary
 
@@ -14,21 +13,21 @@ def print_json(summary: Summary) -> None:
     record = msgspec.to_builtins(msgspec.structs.replace(summary, problems=()))
     record["problems"] = [problem._asdict() for problem in summary.problems]
     with until_pipe_closes():
-        click.echo(json.dumps(record))
+        echo(json.dumps(record))
 
 
 def print_summary(summary: Summary, outcome: str) -> None:
     """`outcome` is the rest of the first line."""
     lines = [f"{summary.table}: {outcome}"]
     source = f"file {', '.join(summary.files)}" if summary.files else "lookups refreshed"
-    lines.append(f"  {source}; mapping {summary.mapping}; {_place(summary.server)}")
+    lines.append(f"  {source}; mapping {summary.mapping}; {place(summary.server)}")
     if summary.unmapped:
         lines.append(f"  columns left out: {', '.join(summary.unmapped)}")
     lines += [f"  {line}" for note in summary.notes for line in note.splitlines()]
     lines += [f"  {_spelled(difference)}" for difference in summary.differences]
     # The exit code matters more than the text.
     with until_pipe_closes():
-        click.echo("\n".join(map(escaped, lines)))
+        echo("\n".join(map(escaped, lines)))
 
 
 def print_rejects(summary: Summary, *, with_notes: bool = False) -> None:
@@ -54,10 +53,6 @@ def counts(summary: Summary, words: tuple[str, str, str, str]) -> str:
     if summary.strays:
         parts.append(counted(summary.strays, "stray id") + " in indexes")
     return ", ".join([f"{summary.read:,} read", *parts])
-
-
-def _place(server: str) -> str:
-    return f"server {server}" if "://" in server else server
 
 
 def _spelled(difference: Difference) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 import click
 
 from etl.api.loads import DIFFERENCES_SHOWN
-from etl.cli.options import open_store, server_options, source_options
+from etl.cli.connecting import open_store
+from etl.cli.options import json_option, number_option, quiet_option, server_options, source_options
 from etl.cli.stopping import stoppable
 from etl.cli.summaries import counts, print_json, print_rejects, print_summary
 from etl.errors import EXIT_UNHEALTHY, counted
@@ -13,20 +14,16 @@ from etl.errors import EXIT_UNHEALTHY, counted
 
 @click.command()
 @source_options
-@click.option(
+@number_option(
     "--show",
-    type=click.IntRange(1),
+    f"List this many differences. [default: {DIFFERENCES_SHOWN}]",
+    least=1,
     default=DIFFERENCES_SHOWN,
-    metavar="N",
-    help=f"List this many differences. [default: {DIFFERENCES_SHOWN}]",
 )
-@click.option("--quiet", "-q", is_flag=True, help="Print nothing if all is equal.")
-@click.option("--json", "as_json", is_flag=True, help="Print a line of JSON for each table.")
+@quiet_option
+@json_option
 @server_options
-@click.pass_context
 def verify(
-    context: click.Context,
-    /,
     paths: tuple[str, ...],
     url: str | None,
     namespace: str | None,
@@ -52,4 +49,4 @@ def verify(
         elif not quiet:
             print_summary(summary, f"equal, {counted(summary.unchanged, 'row')}")
         print_rejects(summary)
-    context.exit(0 if report.equal else EXIT_UNHEALTHY)
+    click.get_current_context().exit(0 if report.equal else EXIT_UNHEALTHY)

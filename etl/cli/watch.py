@@ -1,4 +1,4 @@
-"""etl watch"""
+"""`etl watch`"""
 
 import json
 import os
@@ -8,8 +8,9 @@ from typing import Any
 
 import click
 
-from etl.cli.options import open_store, server_options
-from etl.cli.terminal import say
+from etl.cli.connecting import open_store
+from etl.cli.options import number_option, server_options
+from etl.cli.terminal import echo, say
 from etl.cli.winding_down import winding_down_on_signal
 from etl.errors import ServerError, UsageError
 from etl.mapping.durations import parse_duration
@@ -22,7 +23,7 @@ from etl.streams.model import Gap
 @click.option("--group", metavar="NAME", help="Remember the place under this name, and resume from it.")
 @click.option("--from-start", is_flag=True, help="Begin at the oldest change kept, rather than now.")
 @click.option("--once", is_flag=True, help="Stop after the changes that are waiting.")
-@click.option("--limit", type=click.IntRange(0), metavar="N", help="Stop after N events.")
+@number_option("--limit", "Stop after N events.")
 @click.option("--exec", "command", metavar="CMD", help="Run CMD for each event, with the JSON on its stdin.")
 @click.option("--exec-timeout", default="5m", metavar="TIME", help="How long CMD may take. [default: 5m]")
 @server_options
@@ -53,7 +54,7 @@ def watch(
         raise UsageError("give either a table or --keys", hint="For example: etl watch customers")
     if pattern is not None and (group is not None or from_start or once):
         raise UsageError(
-            "--keys can't go with --group, --from-start or --once: Redis keeps no notifications",
+            "--keys can't be used with --group, --from-start or --once: Redis keeps no notifications",
             hint="To resume after a stop, watch a table with `changes: true`.",
         )
     if once and group is None and not from_start:
@@ -68,7 +69,7 @@ def watch(
         gaps += 1
         say(str(gap))
 
-    store = open_store(url, namespace)
+    store = open_store(url, namespace, quiet=True)  # CMD may write to the terminal.
     shared: dict[str, Any] = {"limit": limit, "on_gap": report, "notify": say}
     watcher = (
         store.watch_keys(pattern or "", **shared)
@@ -82,7 +83,7 @@ def watch(
             # In ASCII, so that no value can drive a terminal.
             line = json.dumps(event._asdict()).replace("\x7f", "\\u007f")
             if command is None:
-                click.echo(line)
+                echo(line)
             elif failure := _run(command, line, seconds):
                 raise ServerError(
                     f"the command {failure} on {line[:200]}",

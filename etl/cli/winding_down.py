@@ -12,15 +12,19 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 def winding_down_on_signal(stop: Callable[[], None]) -> Iterator[None]:
     """The first Ctrl-C or SIGTERM calls `stop`, so that the work in hand can finish; a second aborts."""
 
+    def restore() -> None:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
     def ask_to_stop(*_: object) -> None:
-        for number in _SIGNALS:
-            signal.signal(number, signal.default_int_handler)
+        restore()
         # From a thread, since the interrupted code may hold a lock that `stop` needs.
         threading.Thread(target=stop).start()
 
-    before = {number: signal.signal(number, ask_to_stop) for number in _SIGNALS}
+    before = {number: signal.getsignal(number) for number in _SIGNALS}
+    for number in _SIGNALS:
+        signal.signal(number, ask_to_stop)
     try:
         yield
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        restore()

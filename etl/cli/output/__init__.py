@@ -7,26 +7,24 @@ from typing import Any
 
 import click
 
-from etl.cli.options import F
+from etl.cli.options import combined
 from etl.cli.output.cells import Columns
+from etl.cli.terminal import screen
 
 FORMATS = ("table", "csv", "tsv", "json", "jsonl")
 
 Rows = Sequence[Sequence[Any]]
 
-
-def output_options(command: F) -> F:
-    """Adds the parameters `format` and `raw`."""
-    command = click.option(
-        "--raw", is_flag=True, help="In CSV and TSV, leave text that looks like a formula as it is."
-    )(command)
-    return click.option(
+output_options = combined(
+    click.option(
         "--format",
         type=click.Choice(FORMATS, case_sensitive=False),
         default="table",
         metavar="FORMAT",
         help="table (the default), csv, tsv, json or jsonl.",
-    )(command)
+    ),
+    click.option("--raw", is_flag=True, help="In CSV and TSV, put no ' before text like a formula."),
+)
 
 
 def print_rows(header: Sequence[str], chunks: Iterable[Rows], format: str, *, raw: bool = False) -> None:
@@ -77,8 +75,9 @@ def render(
 def print_bytes(blocks: Iterable[bytes]) -> None:
     sys.stdout.flush()
     for block in blocks:
-        sys.stdout.buffer.write(block)
-        sys.stdout.buffer.flush()
+        with screen.printing():
+            sys.stdout.buffer.write(block)
+            sys.stdout.buffer.flush()
 
 
 def terminal_width() -> int | None:

@@ -7,9 +7,12 @@ from itertools import islice
 
 import click
 
-from etl.cli.options import open_store, server_options
+from etl.cli.connecting import open_store
+from etl.cli.options import number_option, server_options
 from etl.cli.output import counts, output_options, print_bytes, render, terminal_width
-from etl.cli.query_flags import FlagCommand, complete_fields, complete_tables, filters_of
+from etl.cli.query.completion import complete_fields, complete_tables
+from etl.cli.query.flags import FlagCommand
+from etl.cli.query.line import line_of
 from etl.cli.terminal import escaped, say
 from etl.errors import UsageError, quoted
 from etl.query.model import Request
@@ -32,8 +35,8 @@ _MOST_SUGGESTIONS = 5
     shell_complete=complete_fields,
     help="Order by an index or a field; - reverses.",
 )
-@click.option("--limit", metavar="N", type=click.IntRange(0), help="Print at most N rows.")
-@click.option("--offset", metavar="N", type=click.IntRange(0), default=0, help="Skip the first N rows.")
+@number_option("--limit", "Print at most N rows.")
+@number_option("--offset", "Skip the first N rows.", default=0)
 @click.option("--ids", is_flag=True, help="Print only the ids, one a line.")
 @click.option("--count", is_flag=True, help="Print only how many rows match.")
 @click.option(
@@ -76,7 +79,7 @@ def query(
     """
     _refuse_clashes()
     request = Request(
-        filters_of(click.get_current_context()),
+        line_of(click.get_current_context()).filters,
         ",".join(fields) if fields else None,
         sort,
         limit,

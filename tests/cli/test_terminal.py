@@ -1,0 +1,73 @@
+"""Progress, and Ctrl-C. A load of standard input lasts for as long as the test holds its pipe open."""
+
+import contextlib
+import os
+import pty
+import select
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from etl.cli.progress import _Stage
+
+ERASE = b"\r\x1b[K"
+
+
+@pytest.fixture
+def on_terminal(server):
+    """Starts a command, and gives it with a function that reads the terminal up to some text."""
+    ours, theirs = pty.openpty()
+    with contextlib.ExitStack() as stack:
+
+        def read_until(wanted):
+            seen = b""
+            while wanted not in seen:
+                assert select.select([ours], [], [], 30)[0], seen
+                seen += os.read(ours, 4096)
+            return seen
+
+        def start(*words):
+            command = [sys.executable, "-m", "etl", *words]
+            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=theirs, stderr=theirs)
+            stack.enter_context(process)
+            stack.callback(process.kill)
+            return process, read_until
+
+        yield start
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_wait_between_stages_shows_and_is_erased_before_the_summary(on_terminal):
+    process, read_until = on_terminal("load", "-", "--table", "t")
+    read_until(b"etl load: working [")
+    process.communicate(b"id\n1\n")
+    assert ERASE + b"t: 1 read, 1 added" in read_until(b"1 added")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_any_command_stops_as_a_load_does(on_terminal, stop):
+    process, read_until = on_terminal("init", "-", "--table", "t")
+    read_until(b"etl init: working [")
+    process.send_signal(stop)
+    assert ERASE + f"Stopped by {stop.name}.".encode() in read_until(b".\r\n")
+    assert process.wait(30) == 128 + stop
+
+
+def test_a_pipe_gets_no_progress(server):
+    command = [sys.executable, "-m", "etl", "load", "-", "--table", "t"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        with pytest.raises(subprocess.TimeoutExpired):
+            process.wait(1.5)
+        assert process.communicate(b"id\n1\n")[1] == b""
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("total", [None, 2_000_000, 10])
+def test_a_long_name_leaves_room_for_the_rate(total):
+    line = _Stage("reading " + "folder/" * 20 + "orders.csv", total, "entries", done=1_000_000).line(79)
+    assert len(line) <= 79
+    assert "orders.csv" in line
+    assert line.endswith(" entries/s]")
