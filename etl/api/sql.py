@@ -49,7 +49,7 @@ class Sql(Writes):
 
     def sql_arrow(self, text: str, params: Params = None) -> Any:
         """A SELECT's answer as a `pyarrow.Table`."""
-        from etl.sql.answer import as_arrow, require
+        from etl.sql.frames import as_arrow, require
 
         require("pyarrow")
         statement, values = self._select(text, params)
@@ -58,7 +58,7 @@ class Sql(Writes):
 
     def sql_frame(self, text: str, params: Params = None) -> Any:
         """A SELECT's answer as a `pandas.DataFrame`, in which decimals are floats."""
-        from etl.sql.answer import as_frame, require
+        from etl.sql.frames import as_frame, require
 
         require("pandas")
         statement, values = self._select(text, params)
@@ -67,8 +67,8 @@ class Sql(Writes):
 
     def sql_parquet(self, text: str, params: Params = None, *, path: str | os.PathLike[str]) -> None:
         """Save a SELECT's answer as a Parquet file, whole or not at all."""
-        from etl.sql.answer import write_parquet
         from etl.sql.files import replacing
+        from etl.sql.frames import write_parquet
 
         statement, values = self._select(text, params)
         with replacing(Path(path)) as file, self._selects.session(statement, values) as session:

@@ -1,15 +1,10 @@
-"""A statement's answer, which is read once, in one of several shapes."""
+"""A statement's answer, as Python values that are read once."""
 
-import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
-from importlib.util import find_spec
-from typing import IO, TYPE_CHECKING, Any
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC
+from typing import TYPE_CHECKING, Any
 
-from etl.errors import UsageError
-from etl.mapping.columns import identifier
 from etl.query.fetch import Column, as_rows
-from etl.sql.decimals import shortest
 from etl.sql.statement import Statement
 
 if TYPE_CHECKING:
@@ -43,18 +38,21 @@ def distinct(names: Sequence[str]) -> list[str]:
 
 def fetched(session: "Session", statement: Statement, params: Mapping[str, Any], text: str = "") -> Answer:
     """`text` is the statement's tree as SQL, where that was rewritten. Times are in UTC, and say so."""
+    from etl.sql.places import Places
+
     text = text or statement.text
-    spellers = session.spellers(statement)
+    places = Places(session, statement)
+    places.prepare_spellers()
     result = session.execute(text, params)
     described = result.description
-    if spellers == []:
-        spellers = [None] * len(described)
-    elif spellers is None or len(spellers) != len(described):
-        spellers = [shortest] * len(described)
-    fixes: list[Callable[[Any], Any] | None] = [
-        _in_utc if type.startswith("timestamp") else speller if type == "decimal" else None
-        for type, speller in zip((column[1].id for column in described), spellers, strict=True)
-    ]
+    if rewritten := places.rewritten(len(described)):
+        result = session.execute(text := rewritten, params)
+
+    def finished(number: int, columns: list[Column]) -> Column:
+        type = described[number][1].id
+        if type.startswith("timestamp"):
+            return [value and value.replace(tzinfo=UTC) for value in columns[number]]
+        return places.spell(number, columns) if type == "decimal" else columns[number]
 
     def chunks() -> Iterator[list[Column]]:
         while True:
@@ -62,51 +60,7 @@ def fetched(session: "Session", statement: Statement, params: Mapping[str, Any],
                 rows = result.fetchmany(_CHUNK_CELLS // len(described) + 1)
             if not rows:
                 return
-            yield [
-                [None if value is None else fix(value) for value in column] if fix else column
-                for fix, column in zip(fixes, zip(*rows, strict=True), strict=True)
-            ]
+            columns: list[Column] = [*zip(*rows, strict=True)]
+            yield [finished(number, columns) for number in range(len(described))]
 
     return Answer([column[0] for column in described], chunks())
-
-
-def _in_utc(value: datetime) -> datetime:
-    return value.replace(tzinfo=UTC)
-
-
-def as_arrow(session: "Session", params: Mapping[str, Any]) -> Any:
-    with session.explaining():
-        return _relation(session, params).to_arrow_table()
-
-
-def as_frame(session: "Session", params: Mapping[str, Any]) -> Any:
-    with session.explaining():
-        return _relation(session, params).df()
-
-
-def write_parquet(session: "Session", params: Mapping[str, Any], file: IO[bytes]) -> None:
-    """DuckDB writes in its scratch folder, and never sees `file`."""
-    scratch = session.path(".parquet")
-    with session.explaining():
-        _relation(session, params).write_parquet(str(scratch))
-    with scratch.open("rb") as written:
-        shutil.copyfileobj(written, file)
-
-
-def require(package: str) -> None:
-    if find_spec(package) is None:
-        raise UsageError(f"this needs {package}, which isn't installed", hint=f"pip install {package}")
-
-
-def _relation(session: "Session", params: Mapping[str, Any]) -> Any:
-    session.lock()
-    relation = session.db.sql(session.statement.text, params=dict(params) or None)
-    # Parquet would hold a sum of whole numbers as a double.
-    casts = {"HUGEINT": "::DECIMAL(38, 0)", "TIMESTAMP": "::TIMESTAMPTZ"}
-    columns = zip(distinct(relation.columns), relation.types, strict=True)
-    return relation.project(
-        ", ".join(
-            f"#{number}{casts.get(str(type), '')} AS {identifier(name)}"
-            for number, (name, type) in enumerate(columns, 1)
-        )
-    )

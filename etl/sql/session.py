@@ -3,8 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 from sqlglot import exp
@@ -13,14 +12,27 @@ from etl.engine import Engine
 from etl.errors import EtlError, quoted, suggestion
 from etl.mapping.columns import field_columns, identifier
 from etl.query.fetch import Column, decode
-from etl.sql.decimals import Speller, shortest, spellers
 from etl.sql.statement import Statement, no_outside
 from etl.store.catalog import Table
-from etl.transform.typed import scale_sql, typed_columns
+from etl.transform.typed import typed_columns
 
-_FETCHED = "fetched"
+_SCHEMA = "fetched"
 _NAMES_SHOWN = 40
 _WRITES = (duckdb.StatementType.INSERT, duckdb.StatementType.UPDATE, duckdb.StatementType.DELETE)
+
+
+class Fetched(NamedTuple):
+    """A table's rows in the session."""
+
+    table: Table
+    texts: str
+    """A relation of stored text, in the columns that `field_columns` names."""
+    typed: dict[str, str]
+    """For each field fetched, its typed value as SQL over `texts`."""
+
+    def select(self, more: Mapping[str, str] = {}) -> str:
+        shown = ", ".join(f"{sql} AS {identifier(name)}" for name, sql in {**self.typed, **more}.items())
+        return f"SELECT {shown} FROM {self.texts}"
 
 
 class Session(Engine):
@@ -29,15 +41,13 @@ class Session(Engine):
     def __init__(self, statement: Statement) -> None:
         super().__init__()
         self.statement = statement
-        self.tables: dict[str, Table] = {}
-        self._decimals: dict[tuple[str, str], str] = {}
-        """For each table and decimal field fetched, a relation of its stored `text`."""
+        self.fetched: dict[str, Fetched] = {}
         self._locked = False
-        self.run(f"SET errors_as_json = true; SET TimeZone = 'UTC'; CREATE SCHEMA {_FETCHED}")
+        self.run(f"SET errors_as_json = true; SET TimeZone = 'UTC'; CREATE SCHEMA {_SCHEMA}")
 
     def name(self, stem: str) -> str:
-        """Fetched rows lie in a schema of their own, out of the way of the statement's names."""
-        return f"{_FETCHED}.{super().name(stem)}" if stem == _FETCHED else super().name(stem)
+        """Our relations lie in a schema of their own, out of the way of the statement's names."""
+        return super().name(stem) if stem == "file" else f"{_SCHEMA}.{super().name(stem)}"
 
     def check(self, params: Mapping[str, Any]) -> None:
         """Refuse, before any row is read, what isn't one SELECT, INSERT, UPDATE or DELETE."""
@@ -74,28 +84,9 @@ class Session(Engine):
                 yield [*zip(*columns, strict=True)]
 
         columns = field_columns(table.mapping)
-        texts = self.table_of(_FETCHED, [columns[field] for field in fields], rows())
-        typed = typed_columns(self, texts, table.mapping, fields)
-        shown = ", ".join(f"{typed[field]} AS {identifier(field)}" for field in fields)
-        self.run(f"CREATE OR REPLACE VIEW {identifier(table.table)} AS SELECT {shown} FROM {texts}")
-        self.tables[table.table] = table
-        for field in fields:
-            if table.mapping.fields[field].type == "decimal":
-                self._decimals[table.table, field] = f"(SELECT {columns[field]} AS text FROM {texts})"
-
-    def spellers(self, statement: Statement) -> list[Speller | None] | None:
-        """For the answer's columns, in order. None where all are to have their shortest spelling."""
-        if not self._decimals:
-            return []
-        return spellers(statement, {name.lower(): t for name, t in self.tables.items()}, self._as_stored)
-
-    def _as_stored(self, table: Table, field: str) -> Speller | None:
-        texts, scale = self._decimals.get((table.table, field)), scale_sql("text")
-        if not texts or self.value(f"SELECT count(DISTINCT {scale}) FROM {texts} WHERE text NOTNULL") < 2:
-            return None
-        rows = self.rows(f"SELECT DISTINCT text FROM {texts} WHERE text LIKE '%.%0' ORDER BY strlen(text)")
-        padded = {Decimal(text): Decimal(text) for (text,) in rows}
-        return lambda value: padded[value] if value in padded else shortest(value)
+        texts = self.table_of("texts", [columns[field] for field in fields], rows())
+        self.fetched[table.table] = Fetched(table, texts, typed_columns(self, texts, table.mapping, fields))
+        self.run(f"CREATE OR REPLACE VIEW {identifier(table.table)} AS {self.fetched[table.table].select()}")
 
     def execute(self, text: str, params: Mapping[str, Any]) -> duckdb.DuckDBPyConnection:
         self.lock()
@@ -139,12 +130,12 @@ class Session(Engine):
         return statement.mistake(first[:1].lower() + first[1:], position, rest.strip() or None)
 
     def _columns(self, name: str) -> str:
-        lines = []
-        for table in self.tables.values():
+        lines, tables = [], [rows.table for rows in self.fetched.values()]
+        for table in tables:
             fields = list(table.mapping.fields)
             more = ", …" if len(fields) > _NAMES_SHOWN else "."
             lines.append(f"{table.table} has: {', '.join(fields[:_NAMES_SHOWN])}{more}")
-        close = suggestion(name, [field for table in self.tables.values() for field in table.mapping.fields])
+        close = suggestion(name, [field for table in tables for field in table.mapping.fields])
         if close and close.lower() != name.lower():
             lines.insert(0, f"Did you mean {close}?")
         elif f'"{name}"' in self.statement.text:
