@@ -8,10 +8,11 @@ from typing import Literal
 from etl.mapping.stored import Value, identity_text
 from etl.query.fetch import decode
 from etl.query.names import counted_by
-from etl.query.reader import SETS, Key
+from etl.query.reader import Key
 from etl.query.search import Search
 from etl.query.vacancies import damaged
 from etl.store.layout import IndexLayout
+from etl.store.sets import SETS
 
 Method = Literal["sizes", "members", "field"]
 

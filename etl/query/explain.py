@@ -7,11 +7,12 @@ from etl.query.counts import choose_method, grouping
 from etl.query.model import Plan, Step
 from etl.query.plan import Filter, Source, Walk, join_commands
 from etl.query.ranges import RangeTerm, is_exact
-from etl.query.reader import SETS, Placed
+from etl.query.reader import Placed
 from etl.query.search import Search
 from etl.query.terms import Term, ValueTerm
 from etl.query.walk import first_count, jumps, window
 from etl.store.layout import IndexLayout
+from etl.store.sets import SETS
 
 _COMMANDS_SHOWN = 3
 _IDS = "ID…"

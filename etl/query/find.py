@@ -5,8 +5,9 @@ from itertools import compress, filterfalse
 
 from etl.query.fetch import Cells
 from etl.query.plan import Filter, Source, join_commands
-from etl.query.reader import SETS, Reader
+from etl.query.reader import Reader
 from etl.query.terms import Members, Term
+from etl.store.sets import SETS
 
 Doubts = list[tuple[Term, list[str]]]
 """For each term, the ids whose fields must still be tested against it."""

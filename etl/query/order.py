@@ -13,9 +13,10 @@ import msgspec
 from etl.mapping.model import ID_SEPARATOR
 from etl.mapping.order import id_order
 from etl.query.fetch import Cells, Column, decode
-from etl.query.reader import SETS, Reader
+from etl.query.reader import Reader
 from etl.query.spool import Spool
 from etl.store.catalog import Table
+from etl.store.sets import SETS
 
 RUN = 250_000
 """How many ids of a whole table are sorted in memory at once."""

@@ -7,7 +7,7 @@ from typing import Any
 from etl.query.snapshot import Read, Snapshot
 from etl.query.vacancies import Vacancy
 from etl.store.catalog import Table
-from etl.store.kinds import IndexKind, SetIndex
+from etl.store.kinds import IndexKind
 from etl.store.layout import IndexLayout
 from etl.store.wire import Command, Refusal, pack, raise_refusal
 
@@ -16,8 +16,6 @@ Placed = tuple[int, Command]
 
 Key = tuple[int, str]
 """A key and its partition."""
-
-SETS = SetIndex()
 
 _PROBE_BATCH = 2_000
 

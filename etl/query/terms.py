@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 
 from etl.mapping.stored import Value, identity_text
 from etl.query.model import Condition
-from etl.query.reader import SETS, Key, Placed, Reader
+from etl.query.reader import Key, Placed, Reader
 from etl.store.kinds import PAGE
 from etl.store.layout import IndexLayout
+from etl.store.sets import SETS
 from etl.store.wire import Refusal, raise_refusal
 
 _MOST_GAPS = 6

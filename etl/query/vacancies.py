@@ -12,12 +12,12 @@ from typing import Any, NamedTuple
 
 from etl.errors import ServerError, quoted
 from etl.store.catalog import Table
-from etl.store.kinds import PAGE, SetIndex
+from etl.store.kinds import PAGE
 from etl.store.layout import IndexLayout
 from etl.store.server import Request, Server
+from etl.store.sets import read_set
 from etl.store.wire import Command, pack_each
 
-_SETS = SetIndex()
 _SAMPLE = 16
 _TRUSTED_SECONDS = 10
 _MOST_TRUSTED = 10_000
@@ -119,16 +119,13 @@ def _holders(
     server: Server, table: Table, index: IndexLayout, partition: int, texts: set[str | None]
 ) -> Iterator[tuple[str, str]]:
     """The id and the value of each row that belongs under one of the keys' texts."""
-    key, cursor = table.ids_key(partition), 0
-    while True:
-        ids, cursor, _ = _SETS.page(server.run(key, [_SETS.read_page(key, cursor)])[0], cursor)
+    key = table.ids_key(partition)
+    for ids in read_set(server, key):
         reads = pack_each("HGET", table.keys.each(table.rows, partition, ids), [index.field])
         (cells,) = server.fan_out([Request(key, reads, len(ids))])
         filed = ((cell, value) for cell in set(cells) for value in index.values(cell))
         found = {cell: value for cell, value in filed if None in texts or index.key_text(value) in texts}
         yield from ((id, found[cell]) for id, cell in zip(ids, cells, strict=True) if cell in found)
-        if not cursor:
-            return
 
 
 def _is_unfiled(server: Server, table: Table, index: IndexLayout, id: str, value: str) -> bool:

@@ -9,6 +9,7 @@ from etl.errors import GuardError, quoted
 from etl.rows.entries import check_keys, entry_commands, key_changes
 from etl.rows.pending import Change, Pending, PendingTable, foreign_key
 from etl.rows.transaction import Batch, Transaction
+from etl.rows.unused import find_unused
 from etl.store.catalog import Table
 from etl.store.layout import CHANGES_KEPT
 from etl.store.node import Node
@@ -57,6 +58,7 @@ def _table_commands(
     table = rows.table
     entries = key_changes(rows, changes)
     check_keys(transaction, rows, entries)
+    find_unused(transaction, rows, entries)
     batch: Batch = {}
     for change in changes:
         partition = table.keys.partition_of(change.id)

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from etl.errors import DataError, quoted
 from etl.rows.lists import ordered_commands
 from etl.rows.pending import Change, PendingTable, Texts, foreign_key
 from etl.rows.transaction import Batch, Transaction
-from etl.store.kinds import KINDS
 from etl.store.layout import IndexLayout
+from etl.store.sets import SETS, read_pages
 from etl.store.wire import Command
 
 
@@ -21,9 +22,15 @@ class KeyChange:
     key: str
     values: dict[str, None] = field(default_factory=dict)
     """The values for which rows enter or leave it."""
+    dropped: set[str] = field(default_factory=set)
+    """Those of `values` that no changed row has any more."""
     entering: dict[str, Texts] = field(default_factory=dict)
     leaving: list[str] = field(default_factory=list)
     exists: bool = False
+    size: int = 0
+    """How many members it had at a first look, if it drops a value."""
+    unused: set[str] = field(default_factory=set)
+    """Those of `dropped` that no other row has either."""
 
 
 def key_changes(rows: PendingTable, changes: list[Change]) -> list[KeyChange]:
@@ -39,11 +46,17 @@ def key_changes(rows: PendingTable, changes: list[Change]) -> list[KeyChange]:
                 continue
             left = {index.key(partition, value) for value in index.values(before or None)}
             entered = {index.key(partition, value) for value in index.values(after or None)}
-            for value in index.values(before or None) + index.values(after or None):
+            kept = index.values(after or None)
+            for value in index.values(before or None) + kept:
                 key = index.key(partition, value)
                 if (name, key) not in found:
                     found[name, key] = KeyChange(index, partition, key)
-                found[name, key].values[value] = None
+                change = found[name, key]
+                if value in kept:
+                    change.dropped.discard(value)
+                elif value not in change.values:
+                    change.dropped.add(value)
+                change.values[value] = None
             for key in left if moved else left - entered:
                 found[name, key].leaving.append(id)
             for key in entered if moved or index.scored else entered - left:
@@ -58,17 +71,19 @@ def check_keys(transaction: Transaction, rows: PendingTable, changes: list[KeyCh
     batch: Batch = {}
     for change in changes:
         registered = ("SMISMEMBER", change.index.values_key(change.partition), *change.values)
-        batch.setdefault(change.partition, []).extend([("TYPE", change.key), registered])
+        size = [(change.index.kind.count, change.key)] if change.dropped else []
+        batch.setdefault(change.partition, []).extend([("TYPE", change.key), registered, *size])
     watch = [change.key for change in changes if change.index.kind.exclusive or change.index.kind.ordered]
     replies = {p: iter(some) for p, some in transaction.read(rows.table, batch, watch=watch).items()}
     for change in changes:
         type, registered = next(replies[change.partition]), next(replies[change.partition])
         if isinstance(registered, Exception):
             raise registered
+        change.size = next(replies[change.partition]) if change.dropped else 0
         change.exists = type != "none"
         if change.exists and not (
             type == change.index.kind.redis_type
-            and (any(registered) or _registered_otherwise(transaction, rows, change))
+            and (any(registered) or _is_ours_after_all(transaction, rows, change))
         ):
             raise foreign_key(rows.table, change.key)
     _check_unique(transaction, rows, [change for change in changes if change.index.kind.exclusive])
@@ -76,19 +91,19 @@ def check_keys(transaction: Transaction, rows: PendingTable, changes: list[KeyCh
 
 def entry_commands(transaction: Transaction, rows: PendingTable, change: KeyChange) -> Iterator[Command]:
     index, kind, key = change.index, change.index.kind, change.key
-    values_key = index.values_key(change.partition)
     if kind.ordered and (change.entering or change.leaving):
         yield from ordered_commands(transaction, rows, change)
     elif kind.exclusive and change.leaving and not change.entering:
         yield kind.removal(key, index.member(change.leaving[0]))
-        yield ("SREM", values_key, *change.values)
-        return
     else:
         if change.leaving and not kind.exclusive:
             yield (kind.remove, key, *map(index.member, change.leaving))
         if change.entering:
             yield (kind.add, key, *_members(change))
-    yield ("SADD", values_key, *change.values)
+    if unused := [value for value in change.values if value in change.unused]:
+        yield ("SREM", index.values_key(change.partition), *unused)
+    if used := [value for value in change.values if value not in change.unused]:
+        yield ("SADD", index.values_key(change.partition), *used)
 
 
 def _members(change: KeyChange) -> Iterator[str]:
@@ -99,19 +114,18 @@ def _members(change: KeyChange) -> Iterator[str]:
         yield index.member(id)
 
 
-def _registered_otherwise(transaction: Transaction, rows: PendingTable, change: KeyChange) -> bool:
-    """Whether another spelling of the value made the key."""
-    index, partition, sets = change.index, change.partition, KINDS["set"]
-    if not index.shares_keys:
-        return False
-    cursor = 0
-    while True:
-        read = sets.read_page(index.values_key(partition), cursor)
-        values, cursor, _ = sets.page(transaction.read(rows.table, {partition: [read]})[partition][0], cursor)
-        if any(index.key(partition, value) == change.key for value in values):
+def _is_ours_after_all(transaction: Transaction, rows: PendingTable, change: KeyChange) -> bool:
+    """Another spelling of the value may have made the key, or another writer may just have emptied it."""
+    index, partition = change.index, change.partition
+    ask = partial(transaction.ask, rows.table, partition)
+    for page in read_pages(ask, SETS, index.values_key(partition)) if index.shares_keys else ():
+        if any(index.key(partition, value) == change.key for value in page.members):
             return True
-        if not cursor:
-            return False
+    known, exists = transaction.read(
+        rows.table,
+        {partition: [("SMISMEMBER", index.values_key(partition), *change.values), ("EXISTS", change.key)]},
+    )[partition]
+    return any(known) or not exists
 
 
 def _check_unique(transaction: Transaction, rows: PendingTable, changes: list[KeyChange]) -> None:

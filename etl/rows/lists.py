@@ -34,7 +34,8 @@ class _StoredList:
         self._change = change
         self._index = index = change.index
         self._fields = [*rows.table.mapping.id, *filter(None, [index.spec.order])]
-        self._length: int = self._read([(index.kind.count, change.key)])[0] if change.exists else 0
+        self._ask = functools.partial(transaction.ask, rows.table, change.partition)
+        self._length: int = self._ask((index.kind.count, change.key)) if change.exists else 0
         self.id_at = functools.cache(self._id_at)
 
     def __len__(self) -> int:
@@ -44,7 +45,7 @@ class _StoredList:
         return self.places([self.id_at(position)])[0]
 
     def ids(self) -> list[str]:
-        members = self._read([("LRANGE", self._change.key, 0, -1)])[0] if self._length else []
+        members = self._ask(("LRANGE", self._change.key, 0, -1)) if self._length else []
         return self._index.ids_of(self._change.partition, members)
 
     def places(self, ids: list[str]) -> list[Any]:
@@ -64,7 +65,7 @@ class _StoredList:
         return (value_order(row[order], mapping.fields[order].type), by_id) if order else by_id
 
     def _id_at(self, position: int) -> str:
-        member = self._read([("LINDEX", self._change.key, position)])[0]
+        member = self._ask(("LINDEX", self._change.key, position))
         # If the list has shrunk, the commit fails anyway.
         return self._index.ids_of(self._change.partition, [member or ""])[0]
 

@@ -81,6 +81,11 @@ class Transaction:
             self._enter(table, partition, *_take(replies[partition], len(guard))[-3:])
         return replies
 
+    def ask(self, table: Table, partition: int, command: Command) -> Any:
+        """`read` for one command, whose refusal is raised."""
+        raise_refusal(replies := self.read(table, {partition: [command]})[partition])
+        return replies[0]
+
     def require_turn(self) -> None:
         """Go on only if no other writer of rows can change these tables until the commit."""
 

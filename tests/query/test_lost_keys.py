@@ -49,14 +49,18 @@ def test_a_lost_set_of_ids_is_an_error_and_an_emptied_table_is_not(people, clien
 
 
 @on_both
-def test_a_value_whose_rows_have_gone_is_no_error(people):
+def test_a_value_whose_rows_have_gone_is_no_error(people, client):
     people.sql("update people set country = 'Peru', seen = null where id <> 11", force=True)
+    # As a killed load leaves them.
+    for name, value in (("country", "Spain"), ("last-seen", "")):
+        index, partition = index_of(people, name)
+        client.sadd(index.values_key(partition), value)
     assert people.query("people", {"country": "Spain"}) == []
     assert people.query("people", {"last-seen": "2000-01-01.."}) == []
     assert people.count_by("people", "country") == {"Peru": 4, None: 1}
 
 
-def test_sizes_that_add_up_spare_reading_the_rows(people, calls):
-    people.sql("update people set title = 'Owner'", force=True)
-    made = calls(lambda: people.count("people", {"title": "Sales Agent"}))
+def test_sizes_that_add_up_spare_reading_the_rows(people, client, calls):
+    client.sadd(index_of(people, "title")[0].values_key(0), "Clerk")
+    made = calls(lambda: people.count("people", {"title": "Clerk"}))
     assert "smembers" in made and "sscan" not in made
