@@ -5,7 +5,7 @@ import json
 import sys
 from datetime import date
 from decimal import Decimal
-from itertools import count
+from itertools import chain, count
 from operator import itemgetter
 
 import redis
@@ -20,11 +20,14 @@ class ByHand:
     def __init__(self, url):
         self.client = redis.Redis.from_url(url, decode_responses=True, socket_timeout=None)
 
-    def rows(self, ids):
+    def hashes(self, prefix, ids):
         pipeline = self.client.pipeline(transaction=False)
         for id in ids:
-            pipeline.hgetall(f"sale:{id}")
-        rows = pipeline.execute()
+            pipeline.hgetall(f"{prefix}:{id}")
+        return pipeline.execute()
+
+    def rows(self, ids):
+        rows = self.hashes("sale", ids)
         for row in rows:
             row["ID"], row["Price"] = int(row["ID"]), Decimal(row["Price"])
             row["Day"] = date.fromisoformat(row["Day"])
@@ -76,6 +79,54 @@ class ByHand:
         for value in values:
             pipeline.scard(f"sales-{index}:{value}")
         return dict(sorted(zip(values, pipeline.execute(), strict=True), key=lambda pair: -pair[1]))
+
+    def in_any_set(self, keys, without=None):
+        ids = sorted(self.client.sunion(keys), key=int)
+        if without:
+            present = self.client.smismember(without, ids)
+            ids = [id for id, there in zip(ids, present, strict=True) if not there]
+        return self.rows(ids)
+
+    def in_ranges(self, *ranges):
+        pipeline = self.client.pipeline(transaction=False)
+        for low, high in ranges:
+            pipeline.zrangebyscore(PRICES, low, high)
+        return self.rows(sorted(chain.from_iterable(pipeline.execute()), key=int))
+
+    def companies_and_prices(self, key):
+        pipeline = self.client.pipeline(transaction=False)
+        for id in sorted(self.client.smembers(key), key=int):
+            pipeline.hmget(f"sale:{id}", "Company", "Price")
+        return [{"Company": company, "Price": Decimal(price)} for company, price in pipeline.execute()]
+
+    def by_company(self, key):
+        return sorted(self.in_sets(key), key=itemgetter("Company"))
+
+    def first_by_company(self, keys, limit):
+        ids = sorted(self.client.sunion(keys), key=int)
+        pipeline = self.client.pipeline(transaction=False)
+        for id in ids:
+            pipeline.hget(f"sale:{id}", "Company")
+        pairs = sorted(zip(pipeline.execute(), ids, strict=True), key=itemgetter(0))
+        return self.rows([id for _, id in pairs[:limit]])
+
+    def lines(self, ids):
+        rows = self.hashes("line", ids)
+        for row in rows:
+            row["Order"], row["Line"] = int(row["Order"]), int(row["Line"])
+            row["Units"], row["Weight"] = int(row["Units"]), int(row["Weight"])
+        return sorted(rows, key=itemgetter("Order", "Line"))
+
+    def lines_of_batch(self, batch):
+        return self.lines(self.client.smembers(f"lines-batch:{batch}"))
+
+    def heavy_lines(self, low, high, least_weight):
+        ids = self.client.zrangebyscore("lines-all:units", low, high)
+        weights = self.client.zmscore("lines-all:weight", ids)
+        return self.lines([id for id, weight in zip(ids, weights, strict=True) if weight >= least_weight])
+
+    def wide_rows(self, group):
+        return self.hashes("wide", sorted(self.client.smembers(f"wide-group:{group}")))
 
 
 def export_by_hand(url, ids_key, format):
