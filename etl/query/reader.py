@@ -9,6 +9,7 @@ from etl.query.vacancies import Vacancy
 from etl.store.catalog import Table
 from etl.store.kinds import IndexKind
 from etl.store.layout import IndexLayout
+from etl.store.sets import SETS as SETS
 from etl.store.wire import Command, Refusal, pack, raise_refusal
 
 Placed = tuple[int, Command]
