@@ -18,6 +18,7 @@ _MEGABYTE = 1_000_000
 _LEAST_MEMORY = 400 * _MEGABYTE
 _MOST_MEMORY = 1000 * _MEGABYTE
 _MOST_THREADS = 4
+_JSON_LINE_BYTES = 1 << 24
 
 TextRows = Sequence[Sequence[str | None]]
 
@@ -98,13 +99,13 @@ class Engine:
     def windows(self, relation: str, size: int, *, first: int = 0) -> Iterator[str]:
         """Subqueries that cover a relation by ranges of its `pos`, to work on it in bounded memory.
 
-        With `first`, the ranges start that small and double up to `size`.
+        With `first`, the ranges start that small and grow to `size`.
         """
         start, last = self.rows(f"SELECT coalesce(min(pos), 0), coalesce(max(pos), -1) FROM {relation}")[0]
-        step = first or size
+        step = min(first or size, size)
         while start <= last:
             yield f"(FROM {relation} WHERE pos >= {start} AND pos < {start + step})"
-            start, step = start + step, min(2 * step, size)
+            start, step = start + step, min(step + step // 2 + 1, size)
 
     def numbered(self, stem: str, select: str) -> str:
         """Like `table`, with a column `pos` that counts the rows."""
@@ -129,11 +130,19 @@ class Engine:
         cells = ", ".join(f"cells[{number}] AS {column}" for number, column in enumerate(columns, 1))
         name = self.table(
             stem,
-            f"SELECT {cells} FROM read_json({literal(str(path))}, format = 'newline_delimited', "
-            "records = false, columns = {cells: 'VARCHAR[]'}, hive_partitioning = false)",
+            f"SELECT {cells} FROM {self.json_lines(path, {'cells': 'VARCHAR[]'}, records=False)}",
         )
         path.unlink()
         return name
+
+    def json_lines(self, path: Path, types: dict[str, str], *, records: bool = True, longest: int = 0) -> str:
+        """A file in this session's folder, as a relation. Without `records`, each line is one value."""
+        columns = ", ".join(f"{name}: '{type}'" for name, type in types.items())
+        return (
+            f"read_json({literal(str(path))}, format = 'newline_delimited', records = {records}, "
+            f"columns = {{{columns}}}, hive_partitioning = false, "
+            f"maximum_object_size = {max(longest + 1, _JSON_LINE_BYTES)})"
+        )
 
     def _cursor(self) -> duckdb.DuckDBPyConnection:
         """Each thread has its own."""

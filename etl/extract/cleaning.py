@@ -11,6 +11,8 @@ from etl.mapping.columns import literal
 _SPACES = " \xa0\u1680\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _OTHER_BLANKS = "\t\n\v\f\r\x1c\x1d\x1e\x1f\x85\u2028\u2029"
 _PLAIN_BYTES = b"\n" + bytes(range(0x20, 0x7F))
+# Looking for the quote first is several times quicker than `in`.
+_SPACED_QUOTE = re.compile(b'"(?<= ")')
 _FIRST_COMBINING = "\u0300"
 
 
@@ -41,7 +43,7 @@ class Survey:
             self.needs_care = True
         if b'"' in block:
             self._quoted = True
-            if b' "' in block or ("\t" in self._unusual and b'\t"' in block):
+            if _SPACED_QUOTE.search(block) or ("\t" in self._unusual and b'\t"' in block):
                 lines = b"\n" + block
                 self.needs_care |= self._delimiter == " " or any(m.search(lines) for m in self._misread)
         self.needs_care |= "\0" in self._unusual
@@ -55,7 +57,8 @@ class Survey:
         trim = f"trim({cell})"
         if others := [f"contains({cell}, {literal(blank)})" for blank in blanks if blank in _OTHER_BLANKS]:
             trim = f"if({' OR '.join(others)}, trim({cell}, {literal(''.join(blanks))}), {trim})"
-        return f"CASE WHEN {' OR '.join(padded)} THEN nullif({trim}, '') ELSE {cell} END"
+        cases = f"WHEN {cell} = '' THEN NULL WHEN {' OR '.join(padded)} THEN nullif({trim}, '')"
+        return f"CASE {cases} ELSE {cell} END"
 
     def finished(self, trimmed: str, nulls: Sequence[str]) -> str:
         """A trimmed cell in NFC, or NULL if it is one of `nulls`."""

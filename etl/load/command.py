@@ -12,7 +12,6 @@ from etl.extract.match import Match, match_files
 from etl.extract.model import ReadOptions
 from etl.extract.names import fits_source, table_name
 from etl.load import runs
-from etl.load.guards.headroom import no_room
 from etl.load.guards.named_servers import check_server_is_meant, remember_server
 from etl.load.options import LoadOptions
 from etl.load.readback.inventory import Inventory
@@ -23,6 +22,7 @@ from etl.load.writing.lock import Lock, wait_out_holder
 from etl.load.writing.writer import Writer
 from etl.progress import Progress
 from etl.store.catalog import Catalog
+from etl.store.memory import no_room
 from etl.store.wire import Refusal
 
 Paths = Sequence[str | Path]

@@ -4,9 +4,9 @@ In that order no index ever names a missing row, with or without transactions. T
 which refuses both the lock and every transaction, and still has to be able to drop a table.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from etl.load.readback.owned import owned_index_keys, owned_rows
+from etl.load.readback.owned import owned_index_keys, owned_rows, record_keys
 from etl.load.writing.lock import Lock, wait_out_holder
 from etl.load.writing.removal import remove_index_keys, remove_rows
 from etl.load.writing.writer import Step, Writer
@@ -19,34 +19,51 @@ from etl.store.wire import Refusal
 
 def drop(catalog: Catalog, progress: Progress, name: str) -> int:
     """Returns the number of rows removed."""
-    server, keys = catalog.server, catalog.server.keys
+    server = catalog.server
     catalog.get(name)
     with Lock(server) as lock, Writer(server, lock.token) as writer:
         locked = _try_lock(server, lock, name)
         table = catalog.get(name)
         rows = catalog.row_count(table)
         with progress.stage(f"{name}: dropping", rows) as writer.on_rows:
-            for step in _steps(server, table):
-                locked = locked or _try_lock(server, lock, name)
-                if not (locked and _try_transaction(server, writer, name, step)):
-                    server.fan_out([Request(keys.state(name, step.partition), step.payload, step.commands)])
-            writer.flush()
+            for steps in _phases(server, table):
+                if locked and _try_transactions(writer, name, steps()):
+                    continue
+                for step in steps():
+                    locked = locked or _try_lock(server, lock, name)
+                    if locked:
+                        if _try_transactions(writer, name, [step]):
+                            continue
+                        writer.check_owner(name, step.partition)
+                    _send_plainly(server, name, step)
         writer.wait_for_replicas()
     return rows
 
 
-def _steps(server: Server, table: Table) -> Iterator[Step]:
+def _phases(server: Server, table: Table) -> list[Callable[[], Iterable[Step]]]:
+    """Each is applied in full before the next, and can be begun again."""
     keys, name = table.keys, table.table
-    yield Step.of(0, [("HDEL", keys.catalog(name), "ready"), ("UNLINK", table.state_key(0))])
-    yield from (Step.of(p, [("UNLINK", table.state_key(p))]) for p in keys.partitions[1:])
-    yield from map(remove_index_keys, owned_index_keys(server, table))
     fields = list(dict.fromkeys(field for layout in table.layouts for field in layout.mapping.fields))
-    for owned in owned_rows(server, table):
-        yield remove_rows(server, owned, fields)._replace(rows=len(owned.keys))
-    if table.has_changes:
-        yield from (Step.of(p, [("UNLINK", keys.changes(name, p))]) for p in keys.partitions)
-    yield from (Step.of(p, [("UNLINK", *write_keys(keys, name, p))]) for p in keys.partitions)
-    yield Step.of(0, [("SREM", keys.tables(), name), ("UNLINK", keys.runs(name), keys.catalog(name))])
+
+    def rows() -> Iterator[Step]:
+        for owned in owned_rows(server, table):
+            yield remove_rows(owned.partition, owned.keys, fields)._replace(rows=len(owned.keys))
+
+    def records(partition: int) -> Step:
+        changes = [keys.changes(name, partition)] if table.has_changes else []
+        own = [*record_keys(table, partition), *changes, *write_keys(keys, name, partition)]
+        return Step.of(partition, [("UNLINK", *own)])
+
+    return [
+        lambda: [Step.of(0, [("HDEL", keys.catalog(name), "ready"), ("UNLINK", table.state_key(0))])],
+        lambda: [Step.of(p, [("UNLINK", table.state_key(p))]) for p in keys.partitions[1:]],
+        lambda: map(remove_index_keys, owned_index_keys(server, table)),
+        rows,
+        lambda: map(records, keys.partitions),
+        lambda: [
+            Step.of(0, [("SREM", keys.tables(), name), ("UNLINK", keys.runs(name), keys.catalog(name))])
+        ],
+    ]
 
 
 def _try_lock(server: Server, lock: Lock, table: str) -> bool:
@@ -64,13 +81,19 @@ def _try_lock(server: Server, lock: Lock, table: str) -> bool:
     return True
 
 
-def _try_transaction(server: Server, writer: Writer, table: str, step: Step) -> bool:
+def _try_transactions(writer: Writer, table: str, steps: Iterable[Step]) -> bool:
     try:
-        writer.write_each(table, [step])
+        writer.write_each(table, steps)
     except Refusal as refusal:
         if "OOM" not in refusal.message:
             raise
         writer.reset()
-        writer.check_owner(table, step.partition)
         return False
     return True
+
+
+def _send_plainly(server: Server, table: str, step: Step) -> None:
+    request = Request(server.keys.state(table, step.partition), step.payload, step.commands)
+    (replies,) = server.fan_out([request], check=False)
+    for refusal in step.refusals(replies):
+        raise refusal

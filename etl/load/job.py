@@ -135,7 +135,7 @@ class Job:
             deleted,
             max(size, deleted),
             no_rows=not self.wanted.count and not self.merging,
-            cut_off=stored.record.final_line_end and not self._final_line_end(),
+            cut_off=self._usual_line_end() and not self._final_line_end(),
             allow=self._options.allow_deletes,
         )
 
@@ -147,7 +147,7 @@ class Job:
             inferred=self.extract.inferred if self.extract else bool(previous and previous.inferred),
             formats=self.wanted.formats,
             from_file=self.wanted.from_file,
-            final_line_end=self._final_line_end(),
+            final_line_end=self._line_end_to_expect(),
             expires_at=expires_at,
         )
         record = with_token(record, previous if self.readable else None)
@@ -202,7 +202,15 @@ class Job:
         return (old.fields, old.where) != (new.fields, new.where)
 
     def _final_line_end(self) -> bool:
-        """A delta says nothing of how the table's whole file ends."""
+        """Whether the table's whole files end in one. A delta says nothing of that."""
         if self.extract and not self.merging:
             return all(cells.final_line_end for cells in self.extract.files)
+        return self._usual_line_end()
+
+    def _usual_line_end(self) -> bool:
         return self.stored is not None and self.stored.record.final_line_end
+
+    def _line_end_to_expect(self) -> bool:
+        """A file that is cut off, but deletes nothing, must not lower the guard for the next one."""
+        vouched_for = self.plan.vanished > 0 or self._options.allow_deletes is True
+        return self._final_line_end() or (self._usual_line_end() and not vouched_for)

@@ -38,7 +38,7 @@ def commit(pending: Pending) -> None:
 
 def _check_room(transaction: Transaction, batch: Batch) -> None:
     """Merely queueing a large transaction can make a server evict other keys."""
-    from etl.load.guards.headroom import memory_of, no_room
+    from etl.store.memory import memory_of, no_room
 
     # A turn holds no connection between its reads, so one is free to ask with.
     transaction.require_turn()

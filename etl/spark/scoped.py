@@ -1,6 +1,5 @@
 """Plans and writes some of a table's rows while other tasks write others."""
 
-from etl.load.ahead import made_ahead
 from etl.load.guards.headroom import check_headroom
 from etl.load.guards.ownership import obstacles
 from etl.load.planning.plan import Plan, make_plan
@@ -12,6 +11,7 @@ from etl.load.writing.batches import Batches, rows_a_step
 from etl.load.writing.publish import raise_version
 from etl.load.writing.writer import Step, Writer
 from etl.spark.job import WriteJob
+from etl.store.ahead import made_ahead
 from etl.store.catalog import Catalog
 from etl.store.wire import Command
 from etl.transform.model import Wanted
@@ -67,7 +67,7 @@ def write_plan(job: WriteJob, writer: Writer, plan: Plan, fences: list[str]) -> 
     """Unlike a load, it forgets no index value: another task may be about to give it a row."""
     if not plan.size:
         return
-    with made_ahead(iter(Batches(plan, job.expires_at))) as steps:
+    with made_ahead(Batches(plan, job.expires_at)) as steps:
         for step in steps:
             version = raise_version(plan.target.layout, step.partition, job.expires_at)
             writer.write(fences, step.partition, [step, version])

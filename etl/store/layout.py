@@ -1,5 +1,6 @@
 """Where a mapping puts its rows and index entries. Each rule stands in Python and in SQL, side by side."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 
 from etl.mapping.columns import field_columns, literal
@@ -104,6 +105,10 @@ class IndexLayout:
 
     def key(self, partition: int, value: str = "") -> str:
         return self.layout.keys.key(self.pattern, partition, self.key_text(value))
+
+    def keys(self, partition: int, values: Iterable[str]) -> list[str]:
+        texts = map(self.key_text, values) if self.shares_keys else values
+        return self.layout.keys.each(self.pattern, partition, texts)
 
     def key_text_sql(self, value: str = "value") -> str:
         text = f"replace(lower({value}), 'ς', 'σ')" if self.spec.ignore_case else value

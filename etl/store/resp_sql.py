@@ -1,33 +1,50 @@
 """SQL expressions that spell Redis commands, so that DuckDB builds a batch's bytes in bulk.
 
-An argument is a list of terms for concat(). It starts with the line end of whatever came before it, and
-it vanishes when its value is NULL.
+An argument is a list of terms for concat(), and starts with the line end of whatever came before it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from etl.mapping.columns import literal
 
 Terms = list[str]
 
 CRLF = literal("\r\n")
+_RARE = 1 / 3
+
+
+class Column(NamedTuple):
+    """Text that may be NULL, and the share of rows in which it isn't. A share of 0 or 1 must be exact."""
+
+    sql: str
+    share: float
+
+    def terms(self, *terms: str) -> Terms:
+        """Terms that vanish where the column is NULL. Each is a quoted text, or is NULL along with it."""
+        if self.share in (0, 1):
+            return [*terms] if self.share else []
+        if self.share < _RARE:
+            return [f"CASE WHEN {self.sql} IS NOT NULL THEN concat({', '.join(terms)}) END"]
+        return [f"constant_or_null({it}, {self.sql})" if it.startswith("'") else it for it in terms]
+
+    def argument(self, *, after: Iterable[str] = ()) -> Terms:
+        return self.terms(*argument(self.sql, after=after))
+
+
+def count_present(columns: Sequence[Column]) -> str:
+    """How many of the columns have a value."""
+    unsure = [f"({it.sql} IS NOT NULL)::INTEGER" for it in columns if 0 < it.share < 1]
+    return _sum([str(sum(it.share == 1 for it in columns)), *unsure])
 
 
 def fixed(*words: str) -> Terms:
     return [literal(_spelled(words))]
 
 
-def argument(value: str, *, after: Iterable[str] = (), rare: bool = False) -> Terms:
-    """`value`, behind the fixed words in `after`. `rare` is quicker where it is mostly NULL."""
-    head = literal(_spelled(after) + "\r\n$")
-    if rare:
-        return [f"CASE WHEN {value} IS NOT NULL THEN concat({head}, strlen({value}), {CRLF}, {value}) END"]
-    return [
-        f"constant_or_null({head}, {value})",
-        f"strlen({value})",
-        f"constant_or_null({CRLF}, {value})",
-        value,
-    ]
+def argument(value: str, *, after: Iterable[str] = ()) -> Terms:
+    """`value`, which is never NULL, behind the fixed words in `after`."""
+    return [literal(_spelled(after) + "\r\n$"), f"strlen({value})", CRLF, value]
 
 
 def joined(terms: Terms, order: str = "") -> Terms:
@@ -37,8 +54,15 @@ def joined(terms: Terms, order: str = "") -> Terms:
 
 def command(length: str | int, *parts: Terms) -> str:
     """A command, or an array reply, of `length` arguments."""
-    return f"concat('*', {length}, {', '.join(term for part in parts for term in part)}, {CRLF})"
+    terms = ["'*'", str(length), *(term for part in parts for term in part), CRLF]
+    return f"concat({', '.join(terms)})"
 
 
 def _spelled(words: Iterable[str]) -> str:
     return "".join(f"\r\n${len(word.encode())}\r\n{word}" for word in words)
+
+
+def _sum(terms: list[str]) -> str:
+    """Balanced, since a long chain of additions would pass DuckDB's limit on depth."""
+    half = len(terms) // 2
+    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else terms[0]

@@ -31,7 +31,7 @@ def archive(days: Days, indices: Indices, keep_seconds: float, progress: Progres
     lengths = days.ask("XLEN", old)
     kept = Kept()
     moved = []
-    with progress.stage(f"Archiving {days.name}", sum(lengths), "entries") as advance:
+    with progress.stage(f"{days.name}: archiving", sum(lengths), "entries") as advance:
         for day, length in zip(old, lengths, strict=True):
             if mark := days.mark(day):
                 # Adding to an index that lacks the day's earlier entries would split the day in two.

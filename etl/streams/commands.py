@@ -1,11 +1,12 @@
 """The XADD commands of a plan, as bytes that DuckDB builds."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from etl.engine import Engine
 from etl.mapping.columns import literal
-from etl.store.resp_sql import argument, command
+from etl.store.resp_sql import Column, argument, command, count_present
 from etl.streams.days import Days
 from etl.streams.events import Events
 from etl.streams.ids import DAY_MS, number_of
@@ -24,17 +25,18 @@ class Batch(NamedTuple):
     commands: bytes
 
 
-def batches(engine: Engine, events: Events, plan: Plan, days: Days) -> Iterator[list[Batch]]:
+def batches(engine: Engine, events: Events, plan: Plan, days: Days) -> Iterator[Callable[[], list[Batch]]]:
     """In id order. Events in one millisecond keep the file's order, after those that it already has."""
     by_number = {number_of(day.day): day for day in plan.days if day.entries}
     if not by_number:
         return
     ordered = _in_order(engine, plan.new)
     bases = _bases(engine, ordered, by_number)
-    xadd = _xadd(events, days)
+    xadd = _xadd(engine, events, days, ordered)
     rows = max(1, min(BATCH_ROWS, int(_BATCH_BYTES // average_size(engine, events, ordered, names=True))))
     window = rows * _BATCHES_BUILT_AT_ONCE
-    for start in range(0, engine.count(ordered), window):
+
+    def build(start: int) -> list[Batch]:
         end = start + window
         numbered = (
             f"SELECT *, concat(ms, '-', coalesce(pos - base, 0)) AS id "
@@ -45,7 +47,9 @@ def batches(engine: Engine, events: Events, plan: Plan, days: Days) -> Iterator[
             f"SELECT ms // {DAY_MS} AS day, count(*), encode(string_agg({xadd}, '' ORDER BY pos)) "
             f"FROM ({numbered}) GROUP BY day, pos // {rows} ORDER BY day, pos // {rows}"
         )
-        yield [Batch(by_number[day], entries, commands) for day, entries, commands in built]
+        return [Batch(by_number[day], entries, commands) for day, entries, commands in built]
+
+    yield from (functools.partial(build, start) for start in range(0, engine.count(ordered), window))
 
 
 def average_size(engine: Engine, events: Events, rows: str, *, names: bool) -> float:
@@ -77,18 +81,15 @@ def _bases(engine: Engine, ordered: str, days: dict[int, DayPlan]) -> str:
     )
 
 
-def _xadd(events: Events, days: Days) -> str:
+def _xadd(engine: Engine, events: Events, days: Days, rows: str) -> str:
     key = f"concat({literal(days.keys.stem + ':')}, DATE '1970-01-01' + (ms // {DAY_MS})::INTEGER)"
-    present = [f"({column} IS NOT NULL)::INTEGER" for column in events.columns]
+    [shares] = engine.rows(
+        f"SELECT {', '.join(f'count({it}) / count(*)' for it in events.columns)} FROM {rows}"
+    )
+    columns = list(map(Column, events.columns, shares))
     return command(
-        f"3 + 2 * ({_sum(present)})",
+        f"3 + 2 * {count_present(columns)}",
         argument(key, after=["XADD"]),
         argument("id"),
-        *(argument(column, after=[name]) for name, column in events.cells.columns.items()),
+        *(column.argument(after=[name]) for name, column in zip(events.cells.columns, columns, strict=True)),
     )
-
-
-def _sum(terms: list[str]) -> str:
-    """Balanced, since a long chain of additions would pass DuckDB's limit on depth."""
-    half = len(terms) // 2
-    return f"({_sum(terms[:half])} + {_sum(terms[half:])})" if half else terms[0]

@@ -61,7 +61,7 @@ def read_events(
         table = engine.table("events", select)
         return table, not engine.count(table, _UNUSABLE)
 
-    with progress.stage("Reading times"):
+    with progress.stage("reading times"):
         table, usable = timed(_plain_ms(column, time))
         faults = None
         if not usable and time.format not in _UNIX_FORMATS:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -12,10 +13,11 @@ from typing import TYPE_CHECKING
 from etl.engine import Engine
 from etl.errors import ServerError, counted
 from etl.extract.model import ReadOptions
-from etl.load.ahead import made_ahead
-from etl.load.guards.headroom import memory_of, no_room
 from etl.progress import Advance, Progress
+from etl.store.ahead import made_ahead
+from etl.store.memory import QUEUE_FACTOR, check_room
 from etl.store.node import Node
+from etl.store.replicas import wait_for_replicas
 from etl.store.wire import Refusal, Wire, pack, pack_all, raise_refusal
 from etl.streams.commands import BATCH_ROWS, Batch, average_size, batches
 from etl.streams.days import Days, last_id_in, unless_missing
@@ -28,7 +30,6 @@ if TYPE_CHECKING:
     from etl.streams.indices import Indices
 
 _ALLOCATOR_SLACK = 1.25
-_QUEUED_FACTOR = 3
 _EXEC = pack(("EXEC",))
 
 
@@ -47,7 +48,7 @@ def load(
         added = sum(day.entries for day in plan.days)
         _check_headroom(engine, events, plan, days)
         with (
-            progress.stage(f"Adding to {days.name}", added, "entries") as advance,
+            progress.stage(f"{days.name}: adding", added, "entries") as advance,
             made_ahead(batches(engine, events, plan, days)) as pending,
         ):
             _write(days, pending, advance)
@@ -60,20 +61,19 @@ def load(
 
 
 def _check_headroom(engine: Engine, events: Events, plan: Plan, days: Days) -> None:
-    """Under an eviction policy, a load that doesn't fit would push out other keys."""
     counts: Counter[Node] = Counter()
     for day in plan.days:
         counts[days.server.node_of(days.keys.day(day.day))] += day.entries
+
+    def needed(count: int) -> float:
+        # An entry stores its names only where they differ from its neighbours'.
+        empty = " OR ".join(f"{column} IS NULL" for column in events.columns)
+        uneven = engine.value(f"SELECT bool_or({empty}) FROM {plan.new}")
+        size = average_size(engine, events, plan.new, names=uneven)
+        return size * (count * _ALLOCATOR_SLACK + min(count, BATCH_ROWS) * QUEUE_FACTOR)
+
     for node, count in (+counts).items():
-        used, limit = memory_of(node)
-        if limit:
-            # An entry stores its names only where they differ from its neighbours'.
-            empty = " OR ".join(f"{column} IS NULL" for column in events.columns)
-            uneven = engine.value(f"SELECT bool_or({empty}) FROM {plan.new}")
-            size = average_size(engine, events, plan.new, names=uneven)
-            needed = count * size * _ALLOCATOR_SLACK + min(count, BATCH_ROWS) * _QUEUED_FACTOR * size
-            if needed > limit - used:
-                raise no_room(node, f"the load needs about {needed / 2**20:,.1f} MB")
+        check_room(node, functools.partial(needed, count))
 
 
 def _write(days: Days, pending: Iterator[Batch], advance: Advance) -> None:
@@ -86,7 +86,8 @@ def _write(days: Days, pending: Iterator[Batch], advance: Advance) -> None:
                     writers[node] = _Writer(stack.enter_context(closing(node.open())), advance)
                 writers[node].send(key, batch)
             for node, writer in writers.items():
-                writer.finish(days.server.replicas_of(node), days.server.timeout)
+                writer.finish()
+                wait_for_replicas(days.server, node, writer.wire)
     except ServerError as error:
         days.server.forget_slots()
         added = counted(sum(writer.added for writer in writers.values()), "entry", "entries")
@@ -102,7 +103,7 @@ class _Writer:
     """
 
     def __init__(self, wire: Wire, advance: Advance) -> None:
-        self._wire = wire
+        self.wire = wire
         self._advance = advance
         self._queued: tuple[str, Batch] | None = None
         self.added = 0
@@ -112,26 +113,21 @@ class _Writer:
     def send(self, key: str, batch: Batch) -> None:
         opening = pack_all([("WATCH", key), ("XINFO", "STREAM", key), ("MULTI",)])
         before = self._queued
-        self._wire.send(b"".join([_EXEC * bool(before), opening, batch.commands]))
+        self.wire.send(b"".join([_EXEC * bool(before), opening, batch.commands]))
         last = self._confirm(*before) if before else START
-        watching, info, multi = self._wire.read(3, check=False)
+        watching, info, multi = self.wire.read(3, check=False)
         raise_refusal([watching, multi])
         if _last_id(info) != (last if before and before[0] == key else batch.day.last_in_redis):
             raise _overtaken(key)
         self._queued = key, batch
 
-    def finish(self, replicas: int, timeout: float) -> None:
+    def finish(self) -> None:
         if self._queued:
-            self._wire.send(_EXEC)
+            self.wire.send(_EXEC)
             self._confirm(*self._queued)
-        if replicas and self._wire.call("WAIT", replicas, round(timeout * 500)) < replicas:
-            raise ServerError(
-                f"the replicas of {self._wire.address} didn't confirm the entries in time",
-                hint="A failover now could lose them: check the replicas, and load again.",
-            )
 
     def _confirm(self, key: str, batch: Batch) -> Position:
-        ids = self._wire.read(batch.entries + 1)[-1]
+        ids = self.wire.read(batch.entries + 1)[-1]
         if ids is None:
             raise _overtaken(key)
         raise_refusal(ids)

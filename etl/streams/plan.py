@@ -80,7 +80,7 @@ def make_plan(
         numbers = ", ".join(str(found.first // DAY_MS) for found in known)
         new = engine.table("unarchived", f"FROM {new} WHERE ms // {DAY_MS} NOT IN ({numbers})")
     if overlapping:
-        with progress.stage(f"Comparing with {days.name}", unit="entries") as advance:
+        with progress.stage(f"{days.name}: comparing", unit="entries") as advance:
             pages = _stored(days, indices, events, overlapping, advance)
             stored = engine.table_of("stored", ["ms", *events.columns], pages, binary_ok=True)
             new = _lacking(engine, new, events, stored)

@@ -126,7 +126,7 @@ class Stream:
         def entries() -> Iterator[Entry]:
             with (
                 self._maybe_archive(es) as indices,
-                self._progress.stage("Reading", unit="entries") as advance,
+                self._progress.stage("reading", unit="entries") as advance,
             ):
                 for entry in itertools.islice(read(self._days, indices, span, reverse=reverse), limit):
                     advance(1)
@@ -165,7 +165,7 @@ class Stream:
 
         seconds = None if keep is None else _seconds(keep)
         stop = stop or threading.Event()
-        with self._archive(es, stop) as indices, self._progress.stage("Copying", unit="entries") as advance:
+        with self._archive(es, stop) as indices, self._progress.stage("copying", unit="entries") as advance:
 
             def tidy() -> None:
                 if seconds is not None:

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 import pytest
 
 import etl
-from etl.load.guards.accidents import deletes_allowed
+from etl.mapping.deletes import deletes_allowed
 from etl.mapping.model import Mapping
 from tests.load.model import expected_keys, make_rows, write_mapping, write_rows
 from tests.support import SAMPLES, dump, on_both, write
@@ -65,6 +65,16 @@ def test_a_file_cut_off_in_its_last_cell(cli, refused):
     whole = (SAMPLES / "customers.csv").read_text(encoding="utf-8")
     cli("load", write("customers.csv", whole))
     assert "final line end" in refused(write("customers.csv", "\n".join(whole.splitlines()[:-2])[:-1]))
+
+
+def test_a_missing_line_end_is_usual_only_once_it_was_allowed(cli, refused):
+    write_mapping()
+    lines = write_rows(make_rows(30)).read_text().splitlines()
+    cli("load", "items.csv")
+    assert cli("load", write("items.csv", "\n".join(lines))).exit_code == 0
+    assert "final line end" in refused(write("items.csv", "\n".join(lines[:-1])))
+    assert "1 deleted" in cli("load", "items.csv", "--allow-deletes").stdout
+    assert "1 deleted" in cli("load", write("items.csv", "\n".join(lines[:-2]))).stdout
 
 
 @pytest.mark.parametrize(
@@ -220,7 +230,7 @@ def test_a_stopped_change_of_mapping_leaves_the_delete_guard_on(store, refused, 
     write_mapping(**change)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("etl.load.writing.apply.check_in_time", Mock(side_effect=KeyboardInterrupt))
-        patch.setattr("etl.load.planning.retired.Retired.row_steps", lambda *_: [])
+        patch.setattr("etl.load.writing.apply.retired_row_steps", lambda *_: [])
         store.load("items.csv", remap=True)
     assert "20 of 40 rows" in refused(write_rows(make_rows(20)))
     assert store.load(write_rows(make_rows(40))).deleted == 0

@@ -27,7 +27,7 @@ def takes_listpacks(client):
     return not client.info("server")["redis_version"].startswith("6.")
 
 
-@pytest.mark.parametrize("width", [1, 5, 499, 500])
+@pytest.mark.parametrize("width", [1, 5, 130, 1100])
 @settings(max_examples=2, phases=[Phase.generate])
 @given(data=st.data())
 def test_they_equal_hashes_made_field_by_field(store, client, takes_listpacks, monkeypatch, width, data):
@@ -43,7 +43,7 @@ def test_they_equal_hashes_made_field_by_field(store, client, takes_listpacks, m
     write("m.yaml", f"{{table: t, id: id, fields: {{{', '.join(f'{name}: {{}}' for name in rows[0])}}}}}")
     store.load(write_rows(rows, "t.csv", list(rows[0])), mapping="m.yaml")
     assert dump(client) == {f"t:{row['id']}": {name: it for name, it in row.items() if it} for row in rows}
-    assert (restored(client) > 1) == (takes_listpacks and width < 500)
+    assert (restored(client) > 1) == takes_listpacks
     client.hset("t:r5", "0", 41)
     assert client.hincrby("t:r5", "0") == 42
 
@@ -66,3 +66,10 @@ def test_a_hash_that_another_program_makes_meanwhile_keeps_its_field(store, clie
     wanted["item:5"]["visits"] = "1"
     assert dump(client) == wanted
     assert store.count("items") == 20
+
+
+@pytest.mark.parametrize(("name", "value"), [("name", "ߒߞߏ"), ("ߒߞߏ", "x")])
+def test_text_with_the_byte_that_carries_lengths_is_kept(store, client, name, value):
+    rows = [dict.fromkeys("abcde", "x") | {"id": f"r{n}", name: value * (n % 2) or "y"} for n in range(12)]
+    store.load(write_rows(rows, "t.csv", list(rows[0])))
+    assert [client.hgetall(f"t:{row['id']}") for row in rows] == rows

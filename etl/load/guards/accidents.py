@@ -4,19 +4,10 @@ from collections.abc import Callable
 
 from etl.errors import GuardError, Problem, counted
 from etl.load.planning.reshaping import losses
+from etl.mapping.deletes import deletes_allowed
 from etl.mapping.model import Mapping
 from etl.store.catalog import Table
 from etl.store.layout import Layout
-
-_FEW_ROWS = 10
-
-
-def deletes_allowed(mapping: Mapping, deleted: int, stored: int) -> bool:
-    if not mapping.max_deletes.endswith("%"):
-        return deleted <= int(mapping.max_deletes)
-    percent = float(mapping.max_deletes.removesuffix("%"))
-    few = percent > 0 and deleted <= min(_FEW_ROWS, stored / 2)
-    return few or deleted * 100 <= percent * stored
 
 
 def check_deletes(
@@ -34,7 +25,7 @@ def check_deletes(
     if no_rows:
         reason = "the file has no rows"
     elif cut_off:
-        reason = "the file may be cut off: it lacks the final line end that the last one had"
+        reason = "the file may be cut off: it lacks the final line end that earlier ones had"
     elif not deletes_allowed(mapping, deleted, stored):
         reason = f"max_deletes is {mapping.max_deletes}"
     else:

@@ -1,20 +1,18 @@
 """Refuses a load that the server has no memory for, before queueing it can evict other keys."""
 
-import re
+import functools
 from collections import Counter
 from collections.abc import Sequence
 
-from etl.errors import GuardError
 from etl.load.planning.plan import Plan
 from etl.load.planning.sizes import COMPACT_VALUE_BYTES
-from etl.store.node import Node
+from etl.store.memory import QUEUE_FACTOR, check_room
 from etl.store.server import Server
 
 _KEY_BYTES = 110
 _LOOSE_FIELD_BYTES = 56
 _SET_MEMBER_BYTES = 50
 _ALLOCATOR_SLACK = 1.15
-_QUEUE_FACTOR = 3
 
 
 def check_headroom(
@@ -22,42 +20,14 @@ def check_headroom(
 ) -> None:
     """`rows_queued` gives the rows in each plan's largest transaction; `together`, that those are one."""
     keys = server.keys
-    growth = None
+    growth = functools.cache(lambda: sum(_growth(plan) for plan in plans if plan.size))
+    queues = [QUEUE_FACTOR * rows * it.sizes.row_bytes for it, rows in zip(plans, rows_queued, strict=True)]
+
+    def needed(partitions: int) -> float:
+        return growth() * partitions / len(keys.partitions) + (sum if together else max)(queues)
+
     for node, partitions in Counter(server.node_of(keys.state("", p)) for p in keys.partitions).items():
-        used, limit = memory_of(node)
-        if not limit:
-            continue
-        if growth is None:
-            growth = sum(_growth(plan) for plan in plans if plan.size)
-        queues = [
-            _QUEUE_FACTOR * rows * plan.sizes.row_bytes for plan, rows in zip(plans, rows_queued, strict=True)
-        ]
-        needed = growth * partitions / len(keys.partitions) + (sum if together else max)(queues)
-        if needed > max(limit - used, 0):
-            raise no_room(node, f"the load needs about {_megabytes(needed)}")
-
-
-def no_room(node: Node, need: str) -> GuardError:
-    used, limit = memory_of(node)
-    figures = (
-        f"has {_megabytes(max(limit - used, 0))} free of maxmemory {_megabytes(limit)}"
-        if limit
-        else "is full"
-    )
-    return GuardError(
-        f"{need}, and {node.address} {figures}",
-        hint="Nothing was written. Raise maxmemory, or free some with `etl drop`.",
-    )
-
-
-def memory_of(node: Node) -> tuple[int, int]:
-    """The bytes in use and the limit, which is 0 if there is none or the server won't say."""
-    with node.borrow() as wire:
-        (info,) = wire.run([("INFO", "memory")], check=False)
-    figures = {name: int(size) for name, size in re.findall(r"(\w+):(\d+)\r", str(info))}
-    return figures.get("used_memory", 0) - figures.get("mem_not_counted_for_evict", 0), figures.get(
-        "maxmemory", 0
-    )
+        check_room(node, functools.partial(needed, partitions))
 
 
 def _growth(plan: Plan) -> float:
@@ -74,8 +44,8 @@ def _growth(plan: Plan) -> float:
         _KEY_BYTES + len(target.layout.row_key("")) + (_SET_MEMBER_BYTES if target.layout.mapping.ttl else 0)
     )
     new_row = f"list_sum([{overheads}]) + {key_bytes + _SET_MEMBER_BYTES} + 2 * strlen(id)"
-    total = engine.value(
-        f"SELECT coalesce(sum(strlen(concat({', '.join(columns)})) - coalesce(old_bytes, 0) "
+    total = -plan.replaced_bytes + engine.value(
+        f"SELECT coalesce(sum(strlen(concat({', '.join(column.sql for column in plan.values_set)})) "
         f"+ CASE WHEN op = 'add' THEN {new_row} ELSE 0 END), 0) "
         f"FROM (SELECT *, ({loose})::INTEGER * {_LOOSE_FIELD_BYTES} AS field_bytes FROM {plan.changes})"
     )
@@ -93,7 +63,3 @@ def _growth(plan: Plan) -> float:
             f"FROM {entries}"
         )
     return float(max(total, 0)) * _ALLOCATOR_SLACK
-
-
-def _megabytes(size: float) -> str:
-    return f"{size / 2**20:,.1f} MB"

@@ -5,6 +5,7 @@ from collections.abc import Sized
 from etl.load.planning.diff_index import IndexDiff
 from etl.load.planning.diff_rows import RowDiff
 from etl.load.planning.target import Target
+from etl.mapping.columns import field_columns
 from etl.mapping.order import index_order_sql
 
 
@@ -14,7 +15,7 @@ def all_rows_added(target: Target, rows: str) -> str:
     flags = _each("f{n} IS NOT NULL AS d{n}", target.hash_fields) + _each(
         "true AS w{n}", target.layout.indexes
     )
-    return f"(SELECT *, 'add' AS op, true AS absent, false AS linked, 0 AS old_bytes{flags} FROM {rows})"
+    return f"(SELECT *, 'add' AS op, true AS absent, false AS linked{flags} FROM {rows})"
 
 
 def merged_changes(target: Target, rows: str, row_diff: RowDiff, indexes: list[IndexDiff]) -> str:
@@ -23,9 +24,13 @@ def merged_changes(target: Target, rows: str, row_diff: RowDiff, indexes: list[I
     selects = []
     if target.engine.count(marked):
         flags = _each("coalesce(d{n}, absent AND f{n} IS NOT NULL) AS d{n}", target.hash_fields)
-        values = _each("f{n}", target.hash_fields) + _each("w{n}", indexes)
-        both = f"{rows} JOIN {marked} USING (pos)"
-        selects.append(f"SELECT part, id, op, absent, linked, old_bytes{flags}{values} FROM {both}")
+        placing = _placing_columns(target)
+        values = "".join(
+            f", f{n}" if f"f{n}" in placing else f", CASE WHEN marks.d{n} IS NOT false THEN f{n} END AS f{n}"
+            for n in range(len(target.hash_fields))
+        ) + _each("w{n}", indexes)
+        both = f"{rows} JOIN {marked} AS marks USING (pos)"
+        selects.append(f"SELECT part, id, op, absent, linked{flags}{values} FROM {both}")
     if not (selects or row_diff.gone or target.engine.count(wrong)):
         return all_rows_added(target, f"(FROM {rows} LIMIT 0)")
     selects.append(_removed(target, rows, row_diff, wrong))
@@ -52,15 +57,14 @@ def _marked(target: Target, rows: str, row_diff: RowDiff, indexes: list[IndexDif
     """A table of flags for the wanted rows that need a write. Most rows' values are never read again."""
     fields = target.hash_fields
     marks = row_diff.marks or (
-        f"(SELECT pos, 'add' AS op, true AS absent, 0 AS old_bytes{_each('NULL::BOOL AS d{n}', fields)} "
-        f"FROM {rows})"
+        f"(SELECT pos, 'add' AS op, true AS absent{_each('NULL::BOOL AS d{n}', fields)} FROM {rows})"
     )
     indexed = "".join({f", {diff.index.column()}" for diff in indexes if diff.entries is None})
     writes = "".join(f", {_needs_entries(target, n, diff)} AS w{n}" for n, diff in enumerate(indexes))
     flagged = (
         "SELECT pos, op IS NOT NULL AS differs, coalesce(op, 'change') AS op, "
-        "coalesce(absent, false) AS absent, coalesce(linked, false) AS linked, "
-        f"old_bytes{_each('d{n}', fields)}{writes} "
+        "coalesce(absent, false) AS absent, coalesce(linked, false) AS linked"
+        f"{_each('d{n}', fields)}{writes} "
         f"FROM (SELECT pos, part, id{indexed} FROM {rows}) "
         f"LEFT JOIN {marks} USING (pos) LEFT JOIN {wrong} USING (part, id)"
     )
@@ -77,7 +81,7 @@ def _removed(target: Target, rows: str, row_diff: RowDiff, wrong: str) -> str:
     flags += _each("coalesce(w{n}, false) AS w{n}", target.layout.indexes)
     return (
         "SELECT part, id, if(recorded, 'delete', 'stray') AS op, false AS absent, "
-        f"coalesce(linked, false) AS linked, 0 AS old_bytes{flags} "
+        f"coalesce(linked, false) AS linked{flags} "
         f"FROM (SELECT *, true AS recorded FROM {gone}) "
         f"FULL JOIN (FROM {wrong} ANTI JOIN {rows} USING (part, id)) USING (part, id)"
     )
@@ -90,6 +94,13 @@ def _needs_entries(target: Target, number: int, diff: IndexDiff) -> str:
         # Its place may change on the way, even if the key ends up in the same order.
         return f"coalesce(w{number} OR d{target.hash_fields.index(diff.index.spec.order)}, false)"
     return f"coalesce(w{number}, false)"
+
+
+def _placing_columns(target: Target) -> set[str]:
+    """Those that decide where a row's entries go."""
+    mapping = target.layout.mapping
+    names = [*mapping.id, *(name for it in mapping.indexes.values() for name in (it.field, it.order) if name)]
+    return set(map(field_columns(mapping).__getitem__, names))
 
 
 def _write_order(target: Target) -> list[str]:

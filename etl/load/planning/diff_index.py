@@ -37,28 +37,37 @@ def diff_index(
 ) -> IndexDiff:
     engine = target.engine
     wanted = index.entries_sql(rows)
-    values = engine.table("wanted_values", f"SELECT DISTINCT part, value FROM {wanted}")
+    values = f"(SELECT DISTINCT part, value, true AS wanted FROM {wanted})"
     if scope:
         stored, wanted, emptied = read_in_scope(target, index, rows, scope, inventory)
     else:
         stored, emptied = inventory.index(index).result(), None
-    recorded = stored.values.relation("value")
-    unrecorded = f"(FROM {values} ANTI JOIN {recorded} USING (part, value))"
-    _read_unrecorded(target, index, unrecorded, stored, retired, conflicts)
+    recorded = f"(SELECT part, value, true AS recorded FROM {stored.values.relation('value')})"
+    one_sided = engine.table(
+        "one_sided",
+        f"SELECT part, value, wanted FROM {values} FULL JOIN {recorded} USING (part, value) "
+        "WHERE wanted IS NULL OR recorded IS NULL",
+    )
+    [(any_new, any_stale)] = engine.rows(f"SELECT bool_or(wanted), bool_or(wanted IS NULL) FROM {one_sided}")
+    unrecorded = f"(FROM {one_sided} WHERE wanted)"
+    if any_new:
+        _read_unrecorded(target, index, unrecorded, stored, retired, conflicts)
     conflicts.wrong_type += stored.wrong_type
     if not stored.entries.count and (not stored.values.count or (scope and scope.all_absent)):
         return IndexDiff(index, wanted, stored, None)
 
     entries = engine.table("entry_diff", _wrong_entries(index, wanted, stored))
-    if engine.count(unrecorded):
+    if any_new:
         # A value is recorded along with its entries, so they are written even where they are there already.
         engine.run(
             f"INSERT INTO {entries} SELECT part, id, key, member, true, true FROM {wanted} "
             f"SEMI JOIN {unrecorded} USING (part, value) ANTI JOIN {entries} USING (key, member)"
         )
-    stale = f"SELECT DISTINCT part, value FROM {recorded} ANTI JOIN {values} USING (part, value)"
+    if not any_stale:
+        return IndexDiff(index, wanted, stored, entries)
+    stale = f"SELECT DISTINCT part, value FROM {one_sided} WHERE wanted IS NULL"
     if scope:
-        stale += f" WHERE {index.key_sql()} IN ({emptied})"
+        stale += f" AND {index.key_sql()} IN ({emptied})"
     return IndexDiff(index, wanted, stored, entries, engine.table("stale_values", stale))
 
 
@@ -79,8 +88,8 @@ def _read_unrecorded(
     if taken := existing_keys(target, new, index.kind.redis_type, conflicts):
         conflicts.foreign.append(taken)
         for partition, names in listed(target.engine, taken, "key"):
-            for pages in read_keys(target.server, index.kind, names, stored.wrong_type):
-                stored.entries.add(partition, pages)
+            for page in read_keys(target.server, index.kind, names, stored.wrong_type):
+                stored.entries.add(partition, page)
 
 
 def _wrong_entries(index: IndexLayout, wanted: str, stored: StoredIndex) -> str:

@@ -8,7 +8,7 @@ from etl.load.planning.target import Target
 from etl.load.readback.compare_rows import differing_rows
 from etl.load.readback.existing import Conflicts, existing_keys
 from etl.load.readback.inventory import Inventory
-from etl.load.readback.pages import Members, ask_each
+from etl.load.readback.pages import ask_each
 from etl.load.readback.spool import Spool
 from etl.load.readback.stored_rows import listed, recorded_ids
 from etl.transform.model import Wanted
@@ -17,10 +17,11 @@ from etl.transform.model import Wanted
 @dataclass(frozen=True)
 class RowDiff:
     marks: str | None
-    """The wanted rows to write: `pos`, `op`, `absent`, `old_bytes`, and d0, d1, … for the fields that
+    """The wanted rows to write: `pos`, `op`, `absent`, and d0, d1, … for the fields that
     differ (NULL: all that have a value). None if every row is new and no key exists."""
     gone: str | None
     """`part` and `id` of the rows to delete."""
+    replaced_bytes: int = 0
 
 
 def diff_rows(
@@ -67,7 +68,8 @@ def diff_rows(
     absent = engine.table("absent", f"FROM {added} ANTI JOIN {present} USING (pos)")
     absent_count = engine.count(absent)
     compared = f"(FROM {rows} ANTI JOIN {absent} USING (pos))" if absent_count else rows
-    differing = differing_rows(target, compared, wanted.count - absent_count, sizes, conflicts.wrong_type)
+    found = differing_rows(target, compared, wanted.count - absent_count, sizes, conflicts.wrong_type)
+    differing = found.table()
     if target.unasked_fields:
         held = f"{rows} SEMI JOIN (FROM {differing} WHERE had_unasked) USING (pos)"
         conflicts.overwritten.append(f"(SELECT {layout.row_key_sql()} AS key FROM {held})")
@@ -83,9 +85,9 @@ def diff_rows(
     new_rows = f"(SELECT pos, true AS is_new, pos IN (FROM {absent}) AS absent FROM {added})"
     marks = (
         "(SELECT pos, CASE WHEN is_new OR NOT had_fields THEN 'add' ELSE 'change' END AS op, "
-        f"absent, old_bytes, {flags} FROM {differing} FULL JOIN {new_rows} USING (pos))"
+        f"absent, {flags} FROM {differing} FULL JOIN {new_rows} USING (pos))"
     )
-    return RowDiff(marks, gone)
+    return RowDiff(marks, gone, found.replaced_bytes)
 
 
 def _recorded(target: Target, wanted: Wanted, inventory: Inventory) -> Spool:
@@ -93,5 +95,5 @@ def _recorded(target: Target, wanted: Wanted, inventory: Inventory) -> Spool:
         return inventory.ids(target.layout).result()
     spool = Spool(target.engine)
     for partition, ids in recorded_ids(target.engine, target.server, target.layout, wanted.scope):
-        spool.add(partition, [Members("", list(ids))])
+        spool.add_texts(partition, ids)
     return spool

@@ -13,6 +13,7 @@ from etl.load.readback.existing import Conflicts
 from etl.load.readback.inventory import Inventory
 from etl.load.readback.scoped_index import Scope
 from etl.load.readback.stored_rows import read_rows
+from etl.store.resp_sql import Column
 from etl.transform.model import Wanted
 
 
@@ -27,14 +28,20 @@ class Plan:
     op        add, change, delete, or stray for an id that only index entries have
     absent    the row's key doesn't exist
     linked    it takes or gives up an exclusive key, so it must be written together with the other row
-    old_bytes the size of the values that the hash has now
-    f0, f1, … the wanted fields
+    f0, f1, … the wanted fields; one that doesn't differ may be NULL, unless an index needs it
     d0, d1, … whether each field differs
     w0, w1, … whether each index has an entry to write or remove
     """
     all_new: bool
     """Every row is `absent` and to be added."""
+    values_set: list[Column]
+    """For each of the target's `hash_fields`, over `changes`: the value to write."""
+    names_cleared: list[Column]
+    """The same, with a value where the field is to be removed."""
+    replaced_bytes: int
     indexes: list[IndexDiff]
+    entries: list[bool]
+    """Whether each index has an entry to write or remove."""
     retired: Retired
     conflicts: Conflicts
     sizes: Sizes
@@ -82,12 +89,13 @@ def make_plan(target: Target, wanted: Wanted, inventory: Inventory) -> Plan:
             indexes = coming.result()
 
     all_new = row_diff.marks is None and not any(diff.entries for diff in indexes)
+    names_cleared: list[Column] = []
     if all_new:
-        changes, counts = all_rows_added(target, rows), (wanted.count, 0, 0, 0, 0)
+        changes, counts = all_rows_added(target, rows), [wanted.count, 0, 0, 0, 0]
+        values_set, entries = sizes.columns, [True] * len(indexes)
     else:
         changes = merged_changes(target, rows, row_diff, indexes)
-        by_op = ", ".join(f"count(*) FILTER (op = '{op}')" for op in ("add", "change", "delete", "stray"))
-        counts = engine.rows(f"SELECT {by_op}, count(*) FILTER (linked) FROM {changes}")[0]
+        counts, values_set, names_cleared, entries = _tally(target, changes)
     added, changed, deleted, strays, linked = counts
     moved, left_behind = retired.moves(rows, changes)
     return Plan(
@@ -95,7 +103,11 @@ def make_plan(target: Target, wanted: Wanted, inventory: Inventory) -> Plan:
         wanted=wanted,
         changes=changes,
         all_new=all_new,
+        values_set=values_set,
+        names_cleared=names_cleared,
+        replaced_bytes=row_diff.replaced_bytes,
         indexes=indexes,
+        entries=entries,
         retired=retired,
         conflicts=conflicts,
         sizes=sizes,
@@ -107,3 +119,26 @@ def make_plan(target: Target, wanted: Wanted, inventory: Inventory) -> Plan:
         moved=moved,
         vanished=deleted + left_behind,
     )
+
+
+def _tally(target: Target, changes: str) -> tuple[list[int], list[Column], list[Column], list[bool]]:
+    """What the changes hold, so that no SQL is built for commands that no row needs."""
+    fields = range(len(target.hash_fields))
+    sets = [f"CASE WHEN d{n} THEN f{n} END" for n in fields]
+    clears = [f"CASE WHEN d{n} AND f{n} IS NULL THEN '' END" for n in fields]
+    kinds = [*(f"op = '{op}'" for op in ("add", "change", "delete", "stray")), "linked"]
+    groups = [
+        [f"count(*) FILTER ({condition})" for condition in kinds],
+        [f"count({value})" for value in sets],
+        [f"count({value})" for value in clears],
+        [f"bool_or(w{number})" for number in range(len(target.layout.indexes))],
+    ]
+    lists = ", ".join(f"[{', '.join(group)}]" for group in groups)
+    [(total, counts, set_in, cleared_in, entries)] = target.engine.rows(
+        f"SELECT greatest(count(*), 1), {lists} FROM {changes}"
+    )
+    values_set, names_cleared = (
+        [Column(sql, rows / total) for sql, rows in zip(values, found, strict=True)]
+        for values, found in ((sets, set_in), (clears, cleared_in))
+    )
+    return counts, values_set, names_cleared, list(map(bool, entries))

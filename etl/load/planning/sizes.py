@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from etl.load.planning.target import Target
 from etl.mapping.columns import field_columns
+from etl.store.resp_sql import Column
 
 COMPACT_VALUE_BYTES = 64
 """Redis keeps a hash as one compact list, in the order written, while no value is longer than this."""
@@ -20,6 +21,8 @@ class Sizes(NamedTuple):
     longest_value: int
     sparse: bool
     """Most cells are empty."""
+    columns: list[Column]
+    """One for each of the target's `hash_fields`."""
 
 
 def measure(target: Target, rows: str) -> Sizes:
@@ -33,7 +36,9 @@ def measure(target: Target, rows: str) -> Sizes:
         for name, (values, size, _) in zip(columns, by_field, strict=True)
     )
     fields_set = sum(values for values, _, _ in by_field) // count
+    shares = [values / count for values, _, _ in by_field] + [0] * (len(target.hash_fields) - len(columns))
     return Sizes(
+        columns=[Column(f"f{number}", share) for number, share in enumerate(shares)],
         sparse=fields_set * 3 < len(columns),
         row_bytes=total // count + _PROTOCOL_BYTES_A_ROW + sum(map(len, target.hash_fields)),
         fields_set=fields_set,

@@ -4,119 +4,61 @@ DuckDB builds both the commands and the replies that right rows would give. Repl
 bytes, and only those that differ are parsed.
 """
 
+import functools
 import itertools
 import operator
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from etl.load.ahead import made_ahead, sent_ahead
 from etl.load.planning.sizes import COMPACT_VALUE_BYTES, Sizes
 from etl.load.planning.target import Target
+from etl.load.readback.differing import Differing
 from etl.load.readback.pages import none_if_wrong_type
-from etl.mapping.columns import literal
-from etl.store.resp_sql import CRLF, argument, command
+from etl.load.readback.row_replies import Picked, Whole, parsed
+from etl.store.ahead import made_ahead, sent_ahead
+from etl.store.resp_sql import CRLF
 from etl.store.server import Request
-from etl.store.wire import Wire, new_reader, pack
+from etl.store.wire import Wire, pack
 
 _BYTES_AT_ONCE = 250_000
-_REQUESTS_IN_A_WINDOW = 128
+_REQUESTS_IN_A_WINDOW = 48
 _MOST_FIELDS_PICKED = 16
-_KEY = "\0"
-"""Stands for each row's key in a command. No key holds a NUL."""
-_ERROR_REPLY = re.compile(rb"\r\n-[A-Z]{3,} ")
+_LEAST_ROWS_IN_A_WINDOW = 4_000
 
 _Asked = tuple[Request, tuple[bytes, list[int]]]
 
 
-def differing_rows(target: Target, rows: str, count: int, sizes: Sizes, wrong_type: list[str]) -> str:
-    """A table of the rows that differ: `pos`, `had_fields`, `had_unasked`, `old_bytes`, d0, d1, …."""
-    engine = target.engine
-    fields = range(len(target.hash_fields))
-    flags = ", ".join(f"f{n} IS DISTINCT FROM s{n} AS d{n}" for n in fields)
-    had_fields = f"coalesce({', '.join(f's{n}' for n in fields)}) IS NOT NULL AS had_fields"
-    old_bytes = f"strlen(concat({', '.join(f's{n}' for n in fields)})) AS old_bytes"
-    unasked = [f"s{target.hash_fields.index(name)}" for name in target.unasked_fields]
-    had_unasked = f"coalesce({', '.join([*unasked, 'NULL'])}) IS NOT NULL AS had_unasked"
+def differing_rows(target: Target, rows: str, count: int, sizes: Sizes, wrong_type: list[str]) -> Differing:
+    engine, names = target.engine, target.hash_fields
     at_once = max(1, _BYTES_AT_ONCE // sizes.row_bytes)
-    wide = len(fields) > _MOST_FIELDS_PICKED and sizes.longest_value <= COMPACT_VALUE_BYTES
-    reading = _Whole(target.hash_fields, sparse=sizes.sparse) if wide else _Picked(target.hash_fields)
-    windows = list(engine.windows(rows, at_once * _REQUESTS_IN_A_WINDOW, first=at_once * 16)) if count else []
+    size, first = at_once * _REQUESTS_IN_A_WINDOW, at_once * 16
+    reading = Picked(names, sizes.columns)
+    if len(names) > _MOST_FIELDS_PICKED and sizes.longest_value <= COMPACT_VALUE_BYTES:
+        reading = Whole(names, sizes.columns)
+        # Planning a wide query takes long, however few its rows.
+        first = size = max(size, _LEAST_ROWS_IN_A_WINDOW)
+    windows = engine.windows(rows, size, first=first) if count else iter(())
+    differing = Differing(engine, len(names), [names.index(name) for name in target.unasked_fields])
     refused: list[str] = []
-
-    def found(asked: Iterator[_Asked]) -> Iterator[list[list[str | None]]]:
-        with target.progress.stage(f"{target.layout.table}: comparing", count) as advance:
-            for wire, _, (expected, positions) in sent_ahead(target.server, asked):
-                numbers, replies = _surprises(wire, reading, expected, len(positions))
-                labels = [str(positions[number]) for number in numbers]
-                replies = none_if_wrong_type(replies, labels, refused)
-                yield [
-                    [label, *reading.values(reply)]
-                    for label, reply in zip(labels, replies, strict=True)
-                    if reply is not None
-                ]
-                advance(len(positions))
-
-    with made_ahead(_requests(target, reading, window, at_once) for window in windows) as asked:
-        stored = engine.table_of("found", ["label", *(f"s{n}" for n in fields)], found(asked), binary_ok=True)
+    with (
+        target.progress.stage(f"{target.layout.table}: comparing", count) as advance,
+        made_ahead(functools.partial(_requests, target, reading, it, at_once) for it in windows) as asked,
+    ):
+        for wire, _, (expected, positions) in sent_ahead(target.server, asked):
+            advance(len(positions))
+            _compare(wire, reading, expected, positions, differing, refused)
     if refused:
         keys = f"SELECT {target.layout.row_key_sql()} FROM {rows} WHERE pos IN ({', '.join(refused)})"
         wrong_type += [key for (key,) in engine.rows(keys)]
-    both = f"{rows} JOIN {stored} ON pos = label::BIGINT"
-    differing = engine.table(
-        "differing",
-        f"FROM (SELECT pos, {had_fields}, {had_unasked}, {old_bytes}, {flags} FROM {both}) "
-        f"WHERE list_bool_or([{', '.join(f'd{n}' for n in fields)}])",
-    )
-    engine.run(f"DROP TABLE {stored}")
     return differing
 
 
-class _Picked:
-    """HMGET. Its reply doesn't depend on the order of a hash's fields, or on other programs' fields."""
-
-    def __init__(self, names: list[str]) -> None:
-        self.names = names
-        self.command: tuple[str, ...] = ("HMGET", _KEY, *names)
-        self.reply_start = b"\r\n*%d\r\n$" % len(names)
-
-    def reply_sql(self) -> str:
-        cells = [
-            [literal("\r\n$"), f"coalesce(strlen(f{n}), -1)", f"constant_or_null({CRLF}, f{n})", f"f{n}"]
-            for n in range(len(self.names))
-        ]
-        return command(len(cells), *cells)
-
-    def values(self, reply: list[Any]) -> Iterable[str | None]:
-        return reply
-
-
-class _Whole(_Picked):
-    """HGETALL, for wide rows: HMGET searches a compact hash from its start for every field."""
-
-    def __init__(self, names: list[str], *, sparse: bool) -> None:
-        self.names = names
-        self._sparse = sparse
-        self.command = ("HGETALL", _KEY)
-        self.reply_start = b"\r\n*"
-
-    def reply_sql(self) -> str:
-        count = f"2 * list_count([{', '.join(f'strlen(f{n})' for n in range(len(self.names)))}])"
-        return command(
-            count, *(argument(f"f{n}", after=[name], rare=self._sparse) for n, name in enumerate(self.names))
-        )
-
-    def values(self, reply: list[Any]) -> Iterable[str | None]:
-        return map(dict(zip(reply[::2], reply[1::2], strict=True)).get, self.names)
-
-
-def _requests(target: Target, reading: _Picked, window: str, at_once: int) -> Iterator[_Asked]:
+def _requests(target: Target, reading: Picked, window: str, at_once: int) -> Iterator[_Asked]:
     layout = target.layout
+    key = layout.row_key_sql()
     groups = target.engine.rows(
-        f"SELECT part, encode(string_agg(concat(strlen(key), {CRLF}, key), chr(0))), "
+        f"SELECT part, encode(string_agg(concat(strlen({key}), {CRLF}, {key}), chr(0))), "
         f"encode(string_agg({reading.reply_sql()}, '')), list(pos) "
-        f"FROM (SELECT *, {layout.row_key_sql()} AS key FROM {window}) "
-        f"GROUP BY part, pos // {at_once * len(layout.keys.partitions)}"
+        f"FROM {window} GROUP BY part, pos // {at_once * len(layout.keys.partitions)}"
     )
     before, after = pack(reading.command).split(b"1\r\n\0")
 
@@ -130,25 +72,38 @@ def _requests(target: Target, reading: _Picked, window: str, at_once: int) -> It
     return itertools.starmap(asked, groups)
 
 
-def _surprises(wire: Wire, reading: _Picked, expected: bytes, count: int) -> tuple[Sequence[int], list[Any]]:
-    """The numbers of the replies that may differ from those expected, and those replies."""
-    nils = len(reading.names) + 1
+def _compare(
+    wire: Wire,
+    reading: Picked,
+    expected: bytes,
+    positions: list[int],
+    differing: Differing,
+    refused: list[str],
+) -> None:
+    """Read one request's replies. `refused` takes the positions of keys of another type."""
+    nils, count = len(reading.names) + 1, len(positions)
     end = b"*%d\r\n" % nils + b"$-1\r\n" * nils
     data = bytearray()
     while not data.endswith(end) and not data.startswith(b"-", data.rfind(b"\n", 0, -1) + 1):
         data += wire.receive()
     if len(data) == len(expected) + len(end) and data.startswith(expected):
-        return [], []
+        return
     start = reading.reply_start
     got = bytes(memoryview(data)[len(start) - 2 : -len(end) - 2]).split(start)
     wanted = expected[len(start) - 2 : -2].split(start)
-    numbers = list(itertools.compress(range(count), map(operator.ne, got, wanted)))
-    differing = start[2:] + start.join([got[number] for number in numbers]) + b"\r\n"
-    aligned = data.startswith(b"*") and data.endswith(end) and len(got) == len(wanted) == count
-    if not aligned or _ERROR_REPLY.search(differing):
-        # An error, or a value that looks like the start of a reply: only a parser can tell where each ends.
-        wire.unread(bytes(data))
-        return range(count), wire.read(count + 1, check=False)[:count]
-    reader = new_reader()
-    reader.feed(differing)
-    return numbers, [reader.gets() for _ in numbers]
+    if data.startswith(b"*") and data.endswith(end) and len(got) == len(wanted) == count:
+        surprising = list(map(operator.ne, got, wanted))
+        old, new = (reading.cut_up([*itertools.compress(it, surprising)]) for it in (got, wanted))
+        if old and new:
+            differing.add([*itertools.compress(positions, surprising)], old, new, absent=reading.absent)
+            return
+    # An error, or a value that looks like the start of a reply: only a parser can tell where each ends.
+    wire.unread(bytes(data))
+    replies = none_if_wrong_type(
+        wire.read(count + 1, check=False)[:count], list(map(str, positions)), refused
+    )
+    if any(hashes := [reply is not None for reply in replies]):
+        old, new = (
+            reading.columns([*itertools.compress(it, hashes)]) for it in (replies, parsed(expected, count))
+        )
+        differing.add([*itertools.compress(positions, hashes)], old, new)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from etl.load.ahead import sent_ahead
 from etl.load.planning.target import Target
 from etl.load.readback.pages import ask_each
+from etl.store.ahead import sent_ahead
 from etl.store.resp_sql import argument, command, fixed, joined
 from etl.store.server import Request
 from etl.store.wire import new_reader

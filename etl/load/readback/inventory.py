@@ -1,15 +1,19 @@
 """Reads back all of a table's ids and index entries, in the background while its file is being read."""
 
 import threading
+from collections.abc import Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Self, TypeVar
 
 from etl.engine import Engine
-from etl.load.readback.pages import Members, read_keys, read_set
+from etl.load.readback.pages import read_keys
 from etl.load.readback.spool import Spool
 from etl.store.layout import IndexLayout, Layout
 from etl.store.server import Server
+from etl.store.sets import read_set
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -60,25 +64,27 @@ class Inventory:
     def _read_sets(self, keys: list[str]) -> Spool:
         spool = Spool(self._engine)
         for partition, key in enumerate(keys):
-            for members in read_set(self._server, key):
-                self._keep(spool, partition, [Members("", members)])
+            for members in self._until_closed(read_set(self._server, key)):
+                spool.add_texts(partition, members)
         return spool
 
     def _read_index(self, index: IndexLayout) -> StoredIndex:
         stored = StoredIndex(Spool(self._engine), Spool(self._engine))
         for partition in index.layout.keys.partitions:
             seen: set[str] = set()
-            for values in read_set(self._server, index.values_key(partition)):
-                self._keep(stored.values, partition, [Members("", values)])
-                keys = {index.key(partition, value) for value in values} - seen
+            for values in self._until_closed(read_set(self._server, index.values_key(partition))):
+                stored.values.add_texts(partition, values)
+                keys = set(index.keys(partition, values)) - seen
                 if index.kind.ordered:
                     # Reading such a key twice would look like repeated members.
                     seen |= keys
-                for pages in read_keys(self._server, index.kind, list(keys), stored.wrong_type):
-                    self._keep(stored.entries, partition, pages)
+                pages = read_keys(self._server, index.kind, list(keys), stored.wrong_type)
+                for page in self._until_closed(pages):
+                    stored.entries.add(partition, page)
         return stored
 
-    def _keep(self, spool: Spool, partition: int, pages: list[Members]) -> None:
-        if self._closed.is_set():
-            raise CancelledError
-        spool.add(partition, pages)
+    def _until_closed(self, pages: Iterator[T]) -> Iterator[T]:
+        for page in pages:
+            if self._closed.is_set():
+                raise CancelledError
+            yield page

@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from etl.load.readback.pages import pieces, read_set
+from etl.load.readback.pages import pieces
 from etl.store.catalog import Table
 from etl.store.server import Server
+from etl.store.sets import read_set
 
 _PAGE = 1_000
 
@@ -30,7 +31,7 @@ def owned_index_keys(server: Server, table: Table) -> Iterator[Owned]:
         for partition in table.keys.partitions:
             record = index.values_key(partition)
             for values in _members(server, record):
-                yield Owned(partition, [index.key(partition, value) for value in values], record, values)
+                yield Owned(partition, index.keys(partition, values), record, values)
 
 
 def record_keys(table: Table, partition: int) -> set[str]:

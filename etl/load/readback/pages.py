@@ -1,12 +1,14 @@
 """Reads keys of any size in pieces that are too small to hold up other clients."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any, TypeVar
 
 import msgspec
 
-from etl.store.kinds import KINDS, PAGE, IndexKind
+from etl.store.kinds import FEW, PAGE, IndexKind
 from etl.store.server import Request, Server
+from etl.store.sets import read_pages
 from etl.store.wire import Refusal, pack_each, raise_refusal
 
 T = TypeVar("T")
@@ -15,12 +17,18 @@ KEYS_AT_ONCE = 2_000
 
 
 class Members(msgspec.Struct, gc=False):
-    key: str
-    members: list[str]
-    scores: list[str] | None = None
+    """Some of the members, and any scores, of each of some keys."""
+
+    keys: Sequence[str]
+    members: list[list[str]]
+    scores: list[list[str]] | None = None
     start: int = 0
     """The position of the first member, in a key that keeps an order."""
     part: int = 0
+
+    def only(self, kept: list[bool]) -> "Members":
+        scores = self.scores and [*compress(self.scores, kept)]
+        return Members([*compress(self.keys, kept)], [*compress(self.members, kept)], scores)
 
 
 def pieces(items: Sequence[T], size: int = KEYS_AT_ONCE) -> Iterator[Sequence[T]]:
@@ -41,59 +49,61 @@ def none_if_wrong_type(replies: list[Any], keys: Sequence[str], wrong_type: list
     return replies
 
 
-def ask_each(server: Server, verb: str, keys: Sequence[str], wrong_type: list[str]) -> list[Any]:
-    """The reply to `verb key` for keys of one partition."""
+def ask_each(
+    server: Server, verb: str, keys: Sequence[str], wrong_type: list[str], arguments: Sequence[str] = ()
+) -> list[Any]:
+    """The reply to `verb key arguments…` for keys of one partition."""
     replies = []
     for piece in pieces(keys):
-        (answers,) = server.fan_out([Request(piece[0], pack_each(verb, piece), len(piece))], check=False)
+        request = Request(piece[0], pack_each(verb, piece, arguments), len(piece))
+        (answers,) = server.fan_out([request], check=False)
         replies += none_if_wrong_type(answers, piece, wrong_type)
     return replies
 
 
 def read_keys(
     server: Server, kind: IndexKind, keys: Sequence[str], wrong_type: list[str]
-) -> Iterator[list[Members]]:
+) -> Iterator[Members]:
     """All members of some keys of one partition. A set's member can come twice."""
-    sizes = ask_each(server, kind.count, keys, wrong_type)
-    verb, _, *arguments = map(str, kind.read_page("", 0))
-    for group in _groups(keys, sizes):
-        (replies,) = server.fan_out(
-            [Request(group[0], pack_each(verb, group, arguments), len(group))], check=False
-        )
-        found, unfinished = [], []
-        for key, reply in zip(group, none_if_wrong_type(replies, group, wrong_type), strict=True):
-            if reply is not None:
-                members, cursor, scores = kind.page(reply, 0)
-                found.append(Members(key, members, scores))
-                if cursor:
-                    unfinished.append((key, cursor))
-        yield found
-        for key, cursor in unfinished:
-            yield from ([page] for page in _pages(server, kind, key, cursor))
+    # Where there are many keys, most have few members, and asking for their sizes would double the work.
+    first = _read(server, kind, kind.read_few, keys, wrong_type)
+    small = [len(members) < FEW for members in first.members]
+    yield first.only(small)
+    larger = [key for key, is_small in zip(first.keys, small, strict=True) if not is_small]
+    for group, size in _groups(larger, ask_each(server, kind.count, larger, wrong_type)):
+        if size > max(PAGE, kind.most_read_whole):
+            yield from _in_pages(server, kind, group[0])
+        else:
+            yield _read(server, kind, kind.read_whole, group, wrong_type)
 
 
-def read_set(server: Server, key: str) -> Iterator[list[str]]:
-    """The members of one of `etl`'s own sets. One can come twice."""
-    return (page.members for page in _pages(server, KINDS["set"], key, 0) if page.members)
+def _read(
+    server: Server, kind: IndexKind, command: Sequence[str], keys: Sequence[str], wrong_type: list[str]
+) -> Members:
+    replies = ask_each(server, command[0], keys, wrong_type, command[1:])
+    if None in replies:
+        keys = [key for key, reply in zip(keys, replies, strict=True) if reply is not None]
+        replies = [reply for reply in replies if reply is not None]
+    return Members(keys, *kind.contents(replies))
 
 
-def _groups(keys: Sequence[str], sizes: Sequence[int | None]) -> Iterator[list[str]]:
-    """The keys that have members, about a page's worth at a time."""
+def _groups(keys: Sequence[str], sizes: Sequence[int | None]) -> Iterator[tuple[list[str], int]]:
+    """The keys that have members, up to a page's worth at a time, and their size. A larger key is alone."""
     group: list[str] = []
-    room = PAGE
+    total = 0
     for key, size in zip(keys, sizes, strict=True):
         if size:
+            if group and total + size > PAGE:
+                yield group, total
+                group, total = [], 0
             group.append(key)
-            if (room := room - size - PAGE // KEYS_AT_ONCE) <= 0:
-                yield group
-                group, room = [], PAGE
+            total += size
     if group:
-        yield group
+        yield group, total
 
 
-def _pages(server: Server, kind: IndexKind, key: str, cursor: int) -> Iterator[Members]:
-    while True:
-        page = kind.page(server.run(key, [kind.read_page(key, cursor)])[0], cursor)
-        yield Members(key, page.members, page.scores, cursor if kind.ordered else 0)
-        if not (cursor := page.cursor):
-            return
+def _in_pages(server: Server, kind: IndexKind, key: str) -> Iterator[Members]:
+    start = 0
+    for page in read_pages(lambda command: server.run(key, [command])[0], kind, key):
+        yield Members([key], [page.members], [page.scores] if page.scores else None, start)
+        start += len(page.members)

@@ -59,7 +59,7 @@ def _recorded_values(target: Target, index: IndexLayout, touched: str, inventory
     recorded = Spool(engine)
     for partition, values in listed(engine, f"(SELECT DISTINCT part, value FROM {touched})", "value"):
         known = server.call("SMISMEMBER", index.values_key(partition), *values)
-        recorded.add(partition, [Members("", list(itertools.compress(values, known)))])
+        recorded.add_texts(partition, itertools.compress(values, known))
         others = [
             index.key(partition, value) for value, is_known in zip(values, known, strict=True) if not is_known
         ]
@@ -85,12 +85,13 @@ def _probe(target: Target, index: IndexLayout, candidates: str, stored: StoredIn
                 keys[0], [(index.kind.probe, key, *piece) for key, piece in some], check=False
             )
             replies = none_if_wrong_type(replies, [key for key, _ in some], stored.wrong_type)
-            pages = [
-                Members(key, list(itertools.compress(piece, reply)), [str(score) for score in reply if score])
-                for (key, piece), reply in zip(some, replies, strict=True)
-                if reply
-            ]
-            stored.entries.add(partition, pages)
+            found = [(key, piece, reply) for (key, piece), reply in zip(some, replies, strict=True) if reply]
+            page = Members(
+                [key for key, _, _ in found],
+                [list(itertools.compress(piece, reply)) for _, piece, reply in found],
+                [[str(score) for score in reply if score] for _, _, reply in found],
+            )
+            stored.entries.add(partition, page)
     return engine.table_of("sizes", ["key", "size"], [sizes])
 
 
@@ -106,8 +107,8 @@ def _with_neighbours(
 def _holders(target: Target, index: IndexLayout, scope: Scope, keys: str, stored: StoredIndex) -> str:
     engine = target.engine
     for partition, names in listed(engine, keys, "key"):
-        for pages in read_keys(target.server, index.kind, names, stored.wrong_type):
-            stored.entries.add(partition, pages)
+        for page in read_keys(target.server, index.kind, names, stored.wrong_type):
+            stored.entries.add(partition, page)
     named = f"(SELECT {index.id_sql()} AS id FROM {stored.entries.relation()})"
     outside = f"(FROM {named} ANTI JOIN {scope.ids} USING (id))"
     return target.with_rows(read_rows(engine, target.server, index.layout, outside).relation)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from etl.engine import Engine
 from etl.errors import DataError
-from etl.load.ahead import sent_ahead
-from etl.load.readback.pages import KEYS_AT_ONCE, none_if_wrong_type, pieces, read_set
+from etl.load.readback.pages import KEYS_AT_ONCE, none_if_wrong_type, pieces
 from etl.mapping.columns import field_columns
+from etl.store.ahead import sent_ahead
 from etl.store.layout import Layout
 from etl.store.server import Request, Server
+from etl.store.sets import read_set
 from etl.store.wire import pack_each
 from etl.transform.model import Rows
 

@@ -2,20 +2,21 @@
 
 import itertools
 import operator
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 import msgspec
 
-from etl.load.ahead import made_ahead
 from etl.load.planning.plan import Plan
 from etl.load.readback.stored_rows import listed
 from etl.load.writing.batches import Batches, rows_a_step
 from etl.load.writing.expiry import check_in_time
 from etl.load.writing.publish import hide, publish, raise_version
+from etl.load.writing.removal import retired_index_steps, retired_row_steps
 from etl.load.writing.restore import can_restore
 from etl.load.writing.writer import Step, Writer
+from etl.store.ahead import made_ahead
 from etl.store.catalog import Record
 
 ONE_TRANSACTION_ROWS = 10_000
@@ -105,16 +106,15 @@ def _worth_restoring(plan: Plan) -> bool:
 
 @contextmanager
 def _steps(plan: Plan, record: Record, *, restoring: bool = False) -> Iterator[Iterator[Step]]:
-    def groups() -> Iterator[Iterable[Step]]:
-        yield from ([step] for step in plan.retired.index_steps())
-        yield _binary_members(plan)
-        if plan.size:
-            yield from Batches(plan, record.expires_at, restoring=restoring)
-        yield from ([step] for step in _stale_values(plan))
-        yield from ([step] for step in plan.retired.row_steps(plan.target.with_rows(plan.wanted.relation)))
-
-    with made_ahead(groups()) as steps:
-        yield steps
+    retired, wanted = plan.retired, plan.target.with_rows(plan.wanted.relation)
+    with made_ahead(Batches(plan, record.expires_at, restoring=restoring) if plan.size else ()) as batches:
+        yield itertools.chain(
+            retired_index_steps(plan.target, retired),
+            _binary_members(plan),
+            batches,
+            _stale_values(plan),
+            retired_row_steps(plan.target, retired, wanted),
+        )
 
 
 def _binary_members(plan: Plan) -> list[Step]:

@@ -1,4 +1,7 @@
-"""The SQL that spells a window of changes as Redis commands."""
+"""The SQL that spells a window of changes as Redis commands.
+
+Each query gives, for each step, the `payload` of some commands and the number of `commands` in it.
+"""
 
 from collections.abc import Callable, Iterator
 
@@ -6,7 +9,7 @@ from etl.load.planning.plan import Plan
 from etl.load.writing.ordered_keys import OrderedKeys
 from etl.mapping.columns import literal
 from etl.store.layout import CHANGES_KEPT, IndexLayout
-from etl.store.resp_sql import Terms, argument, command, fixed, joined
+from etl.store.resp_sql import Terms, argument, command, count_present, fixed, joined
 
 
 class Commands:
@@ -14,7 +17,12 @@ class Commands:
         self._plan = plan
         self._layout = plan.target.layout
         self._ordered = ordered
-        self._expires_at = expires_at
+        self._lifetime: tuple[str, ...] = ()
+        if expires_at:
+            self._lifetime = ("PEXPIREAT", str(expires_at))
+        elif plan.conflicts.shared:
+            # A key that was there before it became ours may have been set to expire.
+            self._lifetime = ("PERSIST",)
         self._removals = {
             number: plan.target.engine.table(
                 "removals",
@@ -22,14 +30,18 @@ class Commands:
                 "WHERE NOT wanted ORDER BY pos",
             )
             for number, diff in enumerate(plan.indexes)
-            if diff.entries and number not in ordered
+            if diff.entries and number not in ordered and plan.target.engine.count(diff.entries, "NOT wanted")
         }
+        # A sorted set takes members much faster in score order, but ordered keys go by `pos`.
+        scored = [diff.index for n, diff in enumerate(plan.indexes) if diff.index.scored and plan.entries[n]]
+        self.leading = scored[0] if scored and not ordered else None
+        """The index in whose order the rows of a window are to come."""
 
     def key_columns(self) -> tuple[str, str]:
         """The columns that `for_the_rest` needs: those to take from the changes, and the constant ones."""
-        indexes = [diff.index for diff in self._plan.indexes]
-        known = {"op": "'add'"} | {f"w{number}": "true" for number in range(len(indexes))}
-        varying = ["pos", "id", *{index.column() for index in indexes}, "part", *known]
+        written = {n: diff.index for n, diff in enumerate(self._plan.indexes) if self._plan.entries[n]}
+        known = {"op": "'add'"} | {f"w{number}": "true" for number in written}
+        varying = ["pos", "id", *{index.column() for index in written.values()}, "part", *known]
         constant = (known if self._plan.all_new else {}) | (
             {} if self._layout.keys.cluster else {"part": "0"}
         )
@@ -38,74 +50,69 @@ class Commands:
             "".join(f", {value} AS {name}" for name, value in constant.items()),
         )
 
-    def for_hashes(self, rows: str) -> str:
-        """A query for each row's step, the commands that write its hash, and their number.
+    def for_hashes(self, rows: str) -> Iterator[str]:
+        """Adding comes before removing, so that a hash that stays is never empty."""
+        plan, key = self._plan, self._layout.row_key_sql()
+        names, columns = plan.target.hash_fields, plan.values_set
+        if any(column.share for column in columns):
+            pairs = [column.argument(after=[name]) for name, column in zip(names, columns, strict=True)]
+            sets = count_present(columns)
+            setting = rows if plan.all_new else f"(FROM {rows} WHERE {sets} > 0)"
+            yield _each(setting, command(f"2 + 2 * {sets}", argument(key, after=["HSET"]), *pairs))
+        if any(column.share for column in plan.names_cleared):
+            words = [it.terms(*fixed(name)) for name, it in zip(names, plan.names_cleared, strict=True)]
+            clears = count_present(plan.names_cleared)
+            clearing = f"(FROM {rows} WHERE {clears} > 0)"
+            yield _each(clearing, command(f"2 + {clears}", argument(key, after=["HDEL"]), *words))
 
-        Adding comes before removing, so that a hash that stays is never empty.
-        """
-        plan, names = self._plan, self._plan.target.hash_fields
-        mapped = range(len(self._layout.mapping.fields))
-        values = [f"f{n}" if plan.all_new else f"CASE WHEN d{n} THEN f{n} END" for n in mapped]
-        cleared = [
-            f"CASE WHEN d{n} AND f{n} IS NULL THEN {fixed(name)[0]} END" for n, name in enumerate(names)
-        ]
-        columns = [f"{self._layout.row_key_sql()} AS key", *(f"{it} AS v{n}" for n, it in enumerate(values))]
-        counts = [f"list_count([{', '.join(f'strlen(v{n})' for n in mapped)}]) AS sets"]
-        rare = plan.sizes.sparse or not plan.all_new
-        pairs = [argument(f"v{n}", after=[names[n]], rare=rare) for n in mapped]
-        payload = f"if(sets > 0, {command('2 + 2 * sets', argument('key', after=['HSET']), *pairs)}, '')"
-        if plan.all_new:
-            counts.append("0 AS clears")
-        else:
-            columns.append(f"list_filter([{', '.join(cleared)}], lambda word: word IS NOT NULL) AS cleared")
-            counts.append("len(cleared) AS clears")
-            clear = command("2 + clears", argument("key", after=["HDEL"]), ["array_to_string(cleared, '')"])
-            payload = f"if(clears > 0, {payload} || {clear}, {payload})"
-        counted = f"(SELECT *, {', '.join(counts)} FROM (SELECT step, {', '.join(columns)} FROM {rows}))"
-        number = "sign(sets) + sign(clears)"
-        return f"SELECT step, encode({payload}), {number} FROM {counted} WHERE {number} > 0"
-
-    def for_the_rest(self, rows: str, whole_rows: str) -> str:
-        """A query for a step, a place in it, the commands for other keys, and their number."""
-        return " UNION ALL ".join(
-            f"SELECT step, {place}, encode(string_agg(payload, '')), sum(commands)::BIGINT "
-            f"FROM ({query}) GROUP BY step"
-            for place, query in enumerate(self._queries(rows, whole_rows))
-        )
-
-    def _queries(self, rows: str, whole_rows: str) -> Iterator[str]:
-        """Each gives `step`, `payload` and the number of `commands` in that."""
-        written = (
-            f"(SELECT step, {self._layout.row_key_sql()} AS key FROM {rows} WHERE op IN ('add', 'change'))"
-        )
-        yield from self._expiring(written)
-        ids = f"(SELECT step, op, id, {self._own_key(self._layout.ids_key)} AS key FROM {rows})"
-        if self._plan.added:
-            yield from self._adding("SADD", f"(FROM {ids} WHERE op = 'add')", argument("id"))
-        yield _by_key("SREM", f"(FROM {ids} WHERE op = 'delete')", argument("id"))
-        for number, diff in enumerate(self._plan.indexes):
-            yield from self._entries(number, diff.index, rows)
+    def for_the_rest(self, rows: str, whole_rows: str) -> Iterator[str]:
+        """The commands for all other keys. `whole_rows` has the fields, too."""
+        plan = self._plan
+        if self._lifetime:
+            written = f"(FROM {rows} WHERE op IN ('add', 'change'))"
+            yield _each(written, self._lifetime_sql(self._layout.row_key_sql()))
+        ids = self._own_key(self._layout.ids_key)
+        if plan.added:
+            added = _grouped(f"(FROM {rows} WHERE op = 'add')", ids, argument("id"))
+            yield _each(added, *self._adding("SADD"))
+        if plan.deleted:
+            yield _each(_grouped(f"(FROM {rows} WHERE op = 'delete')", ids, argument("id")), _sending("SREM"))
+        for number, diff in enumerate(plan.indexes):
+            if plan.entries[number]:
+                yield from self._entries(number, diff.index, rows)
         if self._layout.mapping.changes:
-            yield self._events(f"(FROM {whole_rows} JOIN (SELECT pos, step FROM {rows}) USING (pos))")
+            yield self._events(whole_rows)
 
     def _entries(self, number: int, index: IndexLayout, rows: str) -> Iterator[str]:
-        kind = index.kind
+        kind, member = index.kind, argument("member")
         entries = index.entries_sql(f"(FROM {rows} WHERE w{number})")
+        values_key = self._own_key(index.values_key)
         if kind.ordered:
             replaced, contents = self._ordered[number].writes(rows)
             yield _each(replaced, command(2, argument("key", after=["UNLINK"])))
-            yield from self._adding(kind.add, contents, argument("member"), order="rank")
+            yield _each(_grouped(contents, "key", member, by="key", order="rank"), *self._adding(kind.add))
+            values = f"(SELECT DISTINCT step, part, value FROM {entries})"
+            yield _each(_grouped(values, values_key, argument("value")), *self._adding("SADD"))
+            return
+        if removals := self._removals.get(number):
+            removed = f"(SELECT step, part, key, member FROM {removals} JOIN {rows} USING (pos))"
+            if kind.exclusive:
+                yield _each(removed, command(2, argument("key", after=[kind.remove])))
+            else:
+                yield _each(_grouped(removed, "key", member, by="key"), _sending(kind.remove))
+        if index.scored:
+            order = "" if index is self.leading else "score::DOUBLE"
+            keys = _grouped(entries, index.key_sql(), argument("score") + member, by="value", order=order)
         else:
-            if removals := self._removals.get(number):
-                removed = f"(SELECT step, key, member FROM {removals} JOIN {rows} USING (pos))"
-                if kind.exclusive:
-                    yield _each(removed, command(2, argument("key", after=[kind.remove])))
-                else:
-                    yield _by_key(kind.remove, removed, argument("member"))
-            score = argument("score") if index.scored else []
-            yield from self._adding(kind.add, entries, score + argument("member"), width=1 + index.scored)
-        values = f"(SELECT DISTINCT step, value, {self._own_key(index.values_key)} AS key FROM {entries})"
-        yield from self._adding("SADD", values, argument("value"))
+            keys = _grouped(entries, index.key_sql(), member, by="value")
+        payload, each = self._adding(kind.add, width=1 + index.scored)
+        # The same pass gives the values to record.
+        steps = (
+            f"(SELECT step, {values_key} AS key, count(*) AS size, {joined(argument('value'))[0]} AS words, "
+            f"string_agg({payload}, '') AS entries FROM {keys} GROUP BY step, part)"
+        )
+        recording, _ = self._adding("SADD")
+        yield f"SELECT step, entries || {recording} AS payload, (size + 1) * {each} AS commands FROM {steps}"
 
     def _events(self, rows: str) -> str:
         names = list(self._layout.mapping.fields)
@@ -127,29 +134,38 @@ class Commands:
         )
         return _each(f"(FROM {events} WHERE op IN ('add', 'delete') OR fields != '{{}}')", add)
 
-    def _adding(
-        self, verb: str, rows: str, terms: Terms, *, width: int = 1, order: str = ""
-    ) -> Iterator[str]:
-        yield _by_key(verb, rows, terms, width, order)
-        yield from self._expiring(f"(SELECT DISTINCT step, key FROM {rows})")
+    def _adding(self, verb: str, *, width: int = 1) -> tuple[str, int]:
+        """The commands for a row of `_grouped` whose key may be new, and their number."""
+        if self._lifetime:
+            return f"{_sending(verb, width)} || {self._lifetime_sql('key')}", 2
+        return _sending(verb, width), 1
 
-    def _expiring(self, keys: str) -> Iterator[str]:
-        if self._expires_at:
-            yield _each(keys, command(3, argument("key", after=["PEXPIREAT"]), fixed(str(self._expires_at))))
-        elif self._plan.conflicts.shared:
-            # A key that was there before it became ours may have been set to expire.
-            yield _each(keys, command(2, argument("key", after=["PERSIST"])))
+    def _lifetime_sql(self, key: str) -> str:
+        verb, *rest = self._lifetime
+        return command(2 + len(rest), argument(key, after=[verb]), fixed(*rest))
 
     def _own_key(self, key_of: Callable[[int], str]) -> str:
         keys = [literal(key_of(partition)) for partition in self._layout.keys.partitions]
         return keys[0] if len(keys) == 1 else f"[{', '.join(keys)}][part + 1]"
 
 
-def _each(rows: str, payload: str) -> str:
-    return f"SELECT step, {payload} AS payload, 1 AS commands FROM {rows}"
+def _grouped(rows: str, key: str, terms: Terms, *, by: str = "", order: str = "") -> str:
+    """A row for each key in a step, with the `size` of its group and their arguments as `words`."""
+    groups = ", ".join(filter(None, ["step", "part", by]))
+    extra = "" if key == by else f", {key} AS key"
+    return (
+        f"(SELECT *{extra} FROM (SELECT {groups}, count(*) AS size, {joined(terms, order)[0]} AS words "
+        f"FROM {rows} GROUP BY {groups}))"
+    )
 
 
-def _by_key(verb: str, rows: str, terms: Terms, width: int = 1, order: str = "") -> str:
-    """One command for each key in a step, with `width` arguments from each row."""
-    payload = command(f"2 + {width} * count(*)", argument("key", after=[verb]), joined(terms, order))
-    return f"{_each(rows, payload)} GROUP BY step, key"
+def _sending(verb: str, width: int = 1) -> str:
+    """The command for a row of `_grouped`, whose members have `width` arguments each."""
+    return command(f"2 + {width} * size", argument("key", after=[verb]), ["words"])
+
+
+def _each(rows: str, payload: str, commands: int = 1) -> str:
+    return (
+        f"SELECT step, string_agg({payload}, '') AS payload, {commands} * count(*) AS commands "
+        f"FROM {rows} GROUP BY step"
+    )

@@ -1,12 +1,14 @@
 """Sends transactions that commit only while this load still owns the table."""
 
+import itertools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
-from etl.errors import BusyError, ServerError
+from etl.errors import BusyError
 from etl.store.node import Node
+from etl.store.replicas import wait_for_replicas
 from etl.store.server import Server
-from etl.store.wire import Command, Refusal, pack, pack_all, raise_refusal
+from etl.store.wire import Command, Refusal, pack, pack_all
 
 _HEAD_START_BYTES = 1 << 19
 _MOST_UNREAD_REPLIES = 20_000
@@ -19,10 +21,18 @@ class Step(NamedTuple):
     payload: bytes
     commands: int
     rows: int = 0
+    harmless: str | None = None
+    """The code of an error that its commands may give, and that leaves nothing undone."""
 
     @classmethod
     def of(cls, partition: int, commands: Sequence[Command]) -> "Step":
         return cls(partition, pack_all(commands), len(commands))
+
+    def refusals(self, replies: list[object]) -> list[Refusal]:
+        """The errors that matter among the replies to its commands."""
+        if Refusal not in set(map(type, replies)):
+            return []
+        return [reply for reply in replies if isinstance(reply, Refusal) and reply.code != self.harmless]
 
 
 class Writer:
@@ -82,15 +92,8 @@ class Writer:
             lane.settle()
 
     def wait_for_replicas(self) -> None:
-        """A cluster promotes replicas by itself, so a write that only the primary has isn't safe yet."""
-        milliseconds = int(self._server.timeout * 500)
         for node, lane in self._lanes.items():
-            replicas = self._server.replicas_of(node)
-            if replicas and lane.wire.call("WAIT", replicas, milliseconds) < replicas:
-                raise ServerError(
-                    f"{node.address} has the changes, but a replica of it hasn't confirmed them",
-                    hint="A failover now could lose them. Check the replicas, and run the command again.",
-                )
+            wait_for_replicas(self._server, node, lane.wire)
 
     def _confirm(self, rows: int) -> None:
         self.rows_written += rows
@@ -104,11 +107,11 @@ class _Lane:
         self.wire = node.open()
         self._tokens = tokens
         self._confirm = confirm
-        self._committed_rows: int | None = None
+        self._steps: list[Step] = []
+        self._committed: list[Step] | None = None
         self._unread = 0
         self._unchecked_owners = 0
         self._queued = 0
-        self._rows = 0
         self.met_new_key = False
         try:
             # Where an ACL denies MULTI, the commands behind it would run one by one.
@@ -119,7 +122,7 @@ class _Lane:
 
     def begin(self, owners: list[str]) -> None:
         self.wire.send(pack_all([("WATCH", *owners), *(("GET", owner) for owner in owners), ("MULTI",)]))
-        self._unchecked_owners, self._queued, self._rows = len(owners), 0, 0
+        self._unchecked_owners, self._queued, self._steps = len(owners), 0, []
 
     def add(self, step: Step) -> None:
         payload = memoryview(step.payload)
@@ -128,28 +131,28 @@ class _Lane:
         self._catch_up()
         self.wire.send(payload[_HEAD_START_BYTES:])
         self._queued += step.commands
-        self._rows += step.rows
+        self._steps.append(step._replace(payload=b""))
 
     def commit(self) -> None:
         if self._unchecked_owners:
             self._catch_up()
         self.wire.send(pack(("EXEC",)))
-        self._committed_rows, self._unread, self._queued = self._rows, self._queued, 0
+        self._committed, self._unread, self._queued = self._steps, self._queued, 0
 
     def settle(self) -> None:
-        if self._committed_rows is None:
+        if self._committed is None:
             return
-        rows, self._committed_rows = self._committed_rows, None
+        steps, self._committed = self._committed, None
         results = self.wire.read(self._unread + 1)[-1]
         if results is None:
             raise _taken_over()
-        try:
-            raise_refusal(results)
-        except Refusal:
-            if any(isinstance(result, Refusal) and result.code != "BUSYKEY" for result in results):
-                raise
-            self.met_new_key = True
-        self._confirm(rows)
+        remaining = iter(results)
+        for step in steps:
+            for refusal in step.refusals(list(itertools.islice(remaining, step.commands))):
+                if refusal.code != "BUSYKEY":
+                    raise refusal
+                self.met_new_key = True
+        self._confirm(sum(step.rows for step in steps))
 
     def _catch_up(self) -> None:
         self.settle()

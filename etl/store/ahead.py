@@ -1,9 +1,10 @@
 """Keeps both sides busy: the client prepares the next piece of work while the server does this one."""
 
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
 from typing import TypeVar
 
 from etl.store.node import Node
@@ -12,17 +13,21 @@ from etl.store.wire import Wire
 
 T = TypeVar("T")
 
+_MAKERS_AT_ONCE = 2
+
 
 @contextmanager
-def made_ahead(groups: Iterator[Iterable[T]]) -> Iterator[Iterator[T]]:
-    """The groups' items. A thread makes the next group meanwhile, and is done when the block ends."""
-    with ThreadPoolExecutor(1) as thread:
+def made_ahead(makers: Iterable[Callable[[], Iterable[T]]]) -> Iterator[Iterator[T]]:
+    """The items of each maker in turn. Threads call the next makers meanwhile, until the block ends."""
+    with ThreadPoolExecutor(_MAKERS_AT_ONCE) as threads:
+        started = map(threads.submit, makers)
 
         def items() -> Iterator[T]:
-            coming = thread.submit(next, groups, None)
-            while (group := coming.result()) is not None:
-                coming = thread.submit(next, groups, None)
-                yield from group
+            coming = deque(islice(started, _MAKERS_AT_ONCE))
+            while coming:
+                made = coming.popleft().result()
+                coming.extend(islice(started, 1))
+                yield from made
 
         yield items()
 
