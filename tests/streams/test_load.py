@@ -150,7 +150,7 @@ class Interrupting(Progress):
         self.acts = [act]
 
     def stage(self, name, total=None, unit="rows"):
-        if not name.startswith("Adding"):
+        if not name.endswith("adding"):
             return super().stage(name)
         return nullcontext(lambda _: self.acts and self.acts.pop()())
 
