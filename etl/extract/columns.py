@@ -102,6 +102,21 @@ class Columns:
                     hint=f'Rename or remove one, or give "{self.names[position]}" a field of its own.',
                 )
 
+    def refuse_crossed(self, file: str) -> None:
+        """In an export, each column is named for its field, whatever `from:` says."""
+        fields = list(self.mapping.fields)
+        if list(self._header) != fields:
+            return
+        for name, position in self.of_field.items():
+            other = fields[position]
+            if self.of_field.get(other) != position:
+                raise DataError(
+                    f"it looks like the table's own export, but the field {name} is read from column {other}",
+                    file=file,
+                    hint="Load an export with a --mapping that has no `from:`. "
+                    "If this is a usual file, list the mapping's fields in another order.",
+                )
+
 
 def _needs_column(field: Field, *, is_id: bool, merge: bool) -> bool:
     derived = field.default is not None or field.lookup or field.expr

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from etl.errors import Problem
 from etl.mapping.model import Mapping
@@ -16,6 +16,13 @@ class ReadOptions:
     files: Literal["latest", "parts"] | None = None
     encoding: str | None = None
     delimiter: str | None = None
+
+
+class Export(NamedTuple):
+    """A file that starts as an export does. A usual file may too."""
+
+    certain: bool
+    """The mapping says that usual files have another separator, or other columns."""
 
 
 @dataclass(frozen=True)
@@ -50,8 +57,8 @@ class Cells:
     delimiter: str | None = None
     """None where the source isn't delimited text."""
     final_line_end: bool = True
-    like_export: bool = False
-    """Its separator and header are those that `etl query --format csv` prints for the table."""
+    export: Export | None = None
+    """Set if it starts as the table's own CSV or TSV export does."""
     sparse: bool = False
     """The source has no header, so a column that is empty on every row is missing altogether."""
     path: Path | None = None

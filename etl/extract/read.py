@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from etl.engine import Engine
 from etl.errors import DataError, UsageError
-from etl.extract import edges
 from etl.extract.columns import Columns
 from etl.extract.guards import check_arrival
 from etl.extract.match import Match
@@ -17,6 +16,7 @@ from etl.extract.paths import find_files
 from etl.extract.reader import Reader
 from etl.extract.shape import DELIMITERS
 from etl.extract.sources import JSON_LINES
+from etl.extract.totals import without_total
 from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.headers import header_key
 from etl.mapping.model import CsvOptions, Mapping
@@ -35,9 +35,11 @@ def read_match(
     notes = [*choice.notes, *match.notes, *(note for reader in match.readers for note in reader.notes)]
     for at, reader in enumerate(match.readers):
         if mapping is None and not reader.has_own_header:
-            edges.refuse_row_as_header(engine, files[at])
+            from etl.extract.infer.header import refuse_row_as_header
+
+            refuse_row_as_header(engine, files[at])
         if not (reader.is_rejects or reader.has_own_header):
-            files[at] = edges.without_total(engine, files[at], notes, inferred=choice.inferred)
+            files[at] = without_total(engine, files[at], notes, inferred=choice.inferred)
     unnamed = [_empty_unnamed(engine, r, mapping, c) for r, c in zip(match.readers, files, strict=True)]
     unmapped = _unmapped(mapping, files, unnamed)
     if mapping is None or (choice.inferred and unmapped):
@@ -95,12 +97,14 @@ def _check(reader: Reader, match: Match, *, merge: bool) -> None:
         return
     if not reader.is_rejects:
         check_arrival(file, mapping)
+    reader.check_encoding(mapping)
     if not (header := reader.header(mapping)):
         return
     columns = Columns(mapping, header)
     columns.refuse_missing(file.name, match.choice.origin, merge=merge, chosen_by_name=match.choice.by_name)
     if not match.choice.inferred:
         columns.refuse_twins(file.name)
+        columns.refuse_crossed(file.name)
     if merge and reader.source is JSON_LINES:
         from etl.extract.sources.jsonl import refuse_missing_keys
 
@@ -117,7 +121,9 @@ def _check_own_header(reader: Reader) -> None:
     if not header:
         raise DataError("the file is empty", file=reader.file.name, hint="It needs a header and some rows.")
     if not reader.has_own_header:
-        edges.refuse_values_as_header(reader.file.name, header)
+        from etl.extract.infer.header import refuse_values_as_header
+
+        refuse_values_as_header(reader.file.name, header)
 
 
 def _empty_unnamed(engine: Engine, reader: Reader, mapping: Mapping | None, cells: Cells) -> set[str]:

@@ -2,17 +2,16 @@
 
 import functools
 import importlib
-import io
 from collections.abc import Callable, Sequence
-from csv import writer
 
 from etl.engine import Engine
 from etl.errors import counted, quoted
 from etl.extract import limits, names
 from etl.extract.body import REASON_COLUMN, Body
 from etl.extract.columns import Columns, column_names
+from etl.extract.exports import as_export, refuse_garbling
 from etl.extract.input import InputFile
-from etl.extract.model import Cells, ReadOptions
+from etl.extract.model import Cells, Export, ReadOptions
 from etl.extract.shape import (
     Sample,
     Shape,
@@ -23,7 +22,6 @@ from etl.extract.shape import (
 )
 from etl.extract.sources import JSON_LINES, SOURCES, Conversion, Source
 from etl.extract.text import Text
-from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.encodings import checked_encoding
 from etl.mapping.headers import header_key
 from etl.mapping.model import CsvOptions, Mapping
@@ -88,10 +86,15 @@ class Reader:
             malformed=body.malformed,
             delimiter=None if self.source else shape.delimiter,
             final_line_end=body.final_line_end,
-            like_export=mapping is not None and self._is_like_export(mapping),
+            export=self._export(mapping),
             sparse=self.source is JSON_LINES,
             path=None if self.file.piped else self.file.path,
         )
+
+    def check_encoding(self, mapping: Mapping) -> None:
+        encoding = self.text(mapping).encoding
+        if encoding != "utf-8" and not self._options.encoding and self._export(mapping):
+            refuse_garbling(self.file, encoding)
 
     def text(self, mapping: Mapping | None) -> Text:
         """The file itself, as text."""
@@ -103,20 +106,11 @@ class Reader:
         """What the mapping says of this file. What etl wrote itself is never in the table's usual form."""
         if mapping is None or self.source or self.is_rejects:
             return CsvOptions()
-        csv = mapping.csv
-        delimiter = checked_delimiter(csv.delimiter or ",")
-        unusual = delimiter != "," or csv.columns not in ((), tuple(mapping.fields))
-        return CsvOptions() if unusual and self._is_like_export(mapping) else csv
+        export = self._export(mapping)
+        return CsvOptions() if export and export.certain else mapping.csv
 
-    def _is_like_export(self, mapping: Mapping) -> bool:
-        """Whether the file starts with the header that `etl query --format csv` prints."""
-        if self.source or len(mapping.fields) == 1:
-            return False
-        header = io.StringIO()
-        writer(header, lineterminator="").writerow(mapping.fields)
-        expected = header.getvalue().encode()
-        with self.file.open() as binary:
-            return binary.readline(len(expected) + 2).rstrip(b"\r\n") == expected
+    def _export(self, mapping: Mapping | None) -> Export | None:
+        return None if mapping is None or self.source else as_export(self.file, mapping)
 
     def _table_text(self, mapping: Mapping | None) -> Text:
         return self._converted if self.source else self.text(mapping)
@@ -141,7 +135,7 @@ class Reader:
         found = self._samples[key]
         if self.is_rejects or self.has_own_header:
             return shape_on_first_line(found)
-        if mapping and mapping.csv.columns and not self._is_like_export(mapping):
+        if mapping and mapping.csv.columns and not self._export(mapping):
             return shape_without_header(found, mapping.csv.columns)
         return shape_with_header(self.file.name, found, _field_counter(mapping) if mapping else None)
 

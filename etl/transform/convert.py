@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 from etl.engine import Engine
 from etl.mapping.columns import literal
-from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.model import Field, Mapping
-from etl.mapping.numbers import grouped_pattern
 from etl.mapping.values import declared_format, read_cell, read_value
+from etl.transform import exports
 from etl.transform.bulk import is_stored_sql, rewriting_sql
 from etl.transform.evidence import formats_of
 from etl.transform.faults import Faults
@@ -49,7 +48,9 @@ def read_cells(job: Job, source: Source, rows: str, settlement: Settlement) -> s
         return f"(contains(r.{job.columns[name]}, '.') AND NOT {source.typed})"
 
     odd = {name: _odd(job, name, field) for name, field in fields.items()}
-    odd |= {name: "true" for name, field in fields.items() if (field.format or "").startswith("%Y-%d")}
+    day_second = [name for name, field in fields.items() if (field.format or "").startswith("%Y-%d")]
+    exports.refuse_swapped_dates(job, source, rows, day_second)
+    odd |= dict.fromkeys(day_second, "true")
     decimals = [name for name, field in fields.items() if field.type == "decimal"]
     # Only a point with three digits after it can be a thousands separator.
     proofs = [
@@ -61,7 +62,7 @@ def read_cells(job: Job, source: Source, rows: str, settlement: Settlement) -> s
         {name for name in names if next(found)} for names in (odd, decimals, decimals)
     )
 
-    has_point -= _exported(job, source, rows, settlement, has_odd)
+    has_point -= exports.with_points(job, source, rows, settlement, has_odd)
     if len(has_odd) > _MOST_JOINS:
         rows = job.engine.table("cells", f"FROM {rows}")  # A wide query is slow to plan once for each column.
     pending = {}
@@ -91,24 +92,6 @@ def read_values(job: Job, rows: str, fields: dict[str, Field], faults: Faults | 
         name: _distinct(job, rows, name, odd[name]) for name, any in zip(odd, found, strict=True) if any
     }
     return _rewritten(job, rows, pending, fields, job.formats, read_value, faults)
-
-
-def _exported(job: Job, source: Source, rows: str, settlement: Settlement, has_odd: set[str]) -> set[str]:
-    """The fields that usually have a decimal comma, if this is the table's own export, which has points."""
-    types = {name: field.type for name, field in job.fields.items()}
-    names = {name for name, format in settlement.formats.items() if (types[name], format) == ("decimal", ",")}
-    respelled = any(types[name] in ("int", "decimal") for name in has_odd)
-    if not names or respelled or not all(cells.like_export for cells in source.files):
-        return set()
-    grouped = literal("-?" + grouped_pattern("."))
-    columns = [job.columns[name] for name in names]
-    proofs = [f"contains({column}, '.') AND NOT regexp_full_match({column}, {grouped})" for column in columns]
-    if checked_delimiter(job.mapping.csv.delimiter or ",") == "," and not any(_any_row(job, rows, proofs)):
-        return set()
-    for name in names:
-        # The file's maker may have changed habits instead, so the next file must speak for itself.
-        settlement.remembered.pop(name, None)
-    return names
 
 
 def _note_currencies(job: Job, name: str, texts: str) -> None:

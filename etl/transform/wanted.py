@@ -7,6 +7,7 @@ from etl.transform.checks import check_unique, check_values, exclusive_indexes
 from etl.transform.convert import read_cells
 from etl.transform.derive import check_references, derived, kept_by_where
 from etl.transform.earlier import Earlier
+from etl.transform.exports import refuse_formula_guards
 from etl.transform.ids import has_column, id_fields, identified, one_per_id, with_every_part
 from etl.transform.job import Job
 from etl.transform.model import Context, Wanted
@@ -91,7 +92,9 @@ class _Mirror:
     def read(self, cells: str) -> str:
         rows = read_cells(self.job, self.source, cells, self.settlement)
         self.job.formats = self.settlement.formats
-        return identified(self.job, rows)
+        rows = identified(self.job, rows)
+        refuse_formula_guards(self.job, self.source, rows)
+        return rows
 
     def beside(self, lines: str, bad: str | None) -> str | None:
         """The stored rows that stay, once the `bad` ones of the `lines` are rejected."""

@@ -12,6 +12,15 @@ _LABELS += r"|barcode|iban|ssn|account|pin|serial|version"
 _AMOUNTS = r".*price|preis|prix|cost|amount|total|sum|balance|credit|fee|tax|discount|freight|salary|revenue"
 _AMOUNTS += r"|rate|ratio|percent|pct|score|rating|value|weight|height|width|length|distance|temp|temperature"
 _AMOUNTS += r"|lat|latitude|lon|lng|longitude"
+_OTHER_NAMES = (
+    r".*name|nom|title|type|kind|status|category|group|label|description|comments?|notes?|text|time"
+)
+_OTHER_NAMES += (
+    r"|e?mail|url|link|host|path|file|user|address|street|city|state|region|country|language|currency"
+)
+_OTHER_NAMES += (
+    r"|iso[0-9]?|iata|icao|customer|product|item|company|store|team|age|size|count|quantity|qty|unit"
+)
 
 
 def words(name: str) -> list[str]:
@@ -22,6 +31,15 @@ def words(name: str) -> list[str]:
 def is_identifier(name: str) -> bool:
     parts = words(name)
     return not _IDENTIFIERS.isdisjoint(parts) or not _IDENTIFIERS_AT_THE_END.isdisjoint(parts[-1:])
+
+
+def is_usual_name(text: str) -> bool:
+    """Whether it has only words that headers are made of."""
+    parts = words(text)
+    known = _IDENTIFIERS | _SEQUENCES | {"number"}
+    return bool(parts) and all(
+        word in known or re.fullmatch(f"{_LABELS}|{_AMOUNTS}|{_OTHER_NAMES}", word) for word in parts
+    )
 
 
 def identifies(name: str, table: str) -> bool:

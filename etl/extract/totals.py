@@ -1,58 +1,14 @@
-"""The first and last lines of a file: a row that passes for the header, and a total that passes for a row."""
+"""A last line that is the total of the rows, and would pass for one of them."""
 
 import dataclasses
 import re
-from collections.abc import Sequence
 
 from etl.engine import Engine
 from etl.errors import DataError, quoted
-from etl.extract.columns import listed
 from etl.extract.model import Cells
 
-_GLANCE = 200
-# Years and other short numbers do name columns, but not the first one.
-_NUMBER = r"[-+]?[0-9]+([-.,/:][0-9]+)*"
-_NAMES_NO_COLUMN = r"[-+]?([0-9]{5}|[0-9]{7}|[0-9]{9,}|[0-9]+[.,][0-9]{2,})|[\w.+-]+@[\w-]+(\.[\w-]+)+"
 _TOTAL = r"(?i)((grand|overall) )?(totals?|totale|totaal|sum|summe|gesamt(summe)?)( général| general)? ?:?"
 _AMOUNT = r"\D{0,4}[0-9][0-9.,'’\s]*\D{0,4}"
-
-
-def refuse_values_as_header(file: str, header: Sequence[str]) -> None:
-    """With no mapping to compare it with, a first row would pass for the header and be lost."""
-    if re.fullmatch(_NUMBER, header[0]) or any(re.fullmatch(_NAMES_NO_COLUMN, cell) for cell in header):
-        raise _no_header(file, header)
-
-
-def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
-    """The same, for a first line of words that are like the cells below them."""
-    rows = engine.rows(f"FROM {cells.table} LIMIT {_GLANCE}")
-    if sum(map(_likeness, cells.header, zip(*rows, strict=True))) > 1:
-        raise _no_header(cells.file, cells.header)
-
-
-def _likeness(name: str, column: Sequence[str | None]) -> int:
-    """2 if the name is surely one of the column's values, and 1 if it may be."""
-    values = [cell for cell in column if cell]
-    # Forms tick a box by repeating its name: Active holds `Active`, `Inactive` or nothing.
-    if len(set(column)) > 1 and all(name.lower() in value.lower() for value in values):
-        return 0
-    pattern = _digits_hidden(name)
-    if pattern != name and re.search(r"[^\W\d]", name) and set(map(_digits_hidden, values)) == {pattern}:
-        return 2
-    repeats = values.count(name)
-    return 2 if repeats > 1 and len(set(values)) > 3 else min(repeats, 1)
-
-
-def _digits_hidden(text: str) -> str:
-    return re.sub("[0-9]+", "#", text)
-
-
-def _no_header(file: str, header: Sequence[str]) -> DataError:
-    return DataError(
-        f"the first line looks like a row, not a header: {listed(header)}",
-        file=file,
-        hint="Add a header line, or give a --mapping, in which `csv: {columns: [A, B]}` stands for one.",
-    )
 
 
 def without_total(engine: Engine, cells: Cells, notes: list[str], *, inferred: bool) -> Cells:

@@ -1,0 +1,130 @@
+"""Whether a file's first line is a row. With no mapping to compare it with, it would pass for the header."""
+
+import re
+from collections.abc import Sequence
+
+from etl.engine import Engine
+from etl.errors import DataError, quoted
+from etl.extract.columns import listed
+from etl.extract.infer import meaning
+from etl.extract.model import Cells
+
+_GLANCE = 1_000
+_SURE = 2
+"""The weight of a sign that is enough by itself. A sign that may be chance weighs 1."""
+_NUMBER = r"[-+]?[0-9]+([-.,/:][0-9]+)*"
+# Years and other short numbers do name columns, but not the first one.
+_NEVER_A_NAME = (
+    r"[-+]?([0-9]{5}|[0-9]{7}|[0-9]{9,}|[0-9]+[.,][0-9]{2,})"
+    r"|[\w.+-]+@[\w-]+(\.[\w-]+)+"
+    r"|[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+)
+_FORMS = (
+    r"(?i)(\w+://|www\.)\S+",
+    r"[a-z0-9_-]+(\.[a-z0-9_-]+)*\.[a-z][a-z0-9]+",  # a host or a file
+    r"(/|[A-Z]:\\).+",
+    r"[@#]\w+",
+    r"(?i)(?=.*[0-9])[0-9a-f:-]{6,}",
+    r"(?=.*[0-9])(?=.*[A-Z])[A-Z0-9 ./_-]{5,}",
+    r"[0-9]+[a-zA-Z]?,? \D{4,}|\D{4,} [0-9]+[a-zA-Z]?",  # an address
+    r"[^\W\d][^,]*, [^\W\d][^,]*",
+)
+
+
+def refuse_values_as_header(file: str, header: Sequence[str]) -> None:
+    """What the line shows by itself."""
+    values = [cell for cell in header if re.fullmatch(_NEVER_A_NAME, cell)]
+    if values or re.fullmatch(_NUMBER, header[0]):
+        raise _no_header(file, header, [*values, header[0]][0], "is a value")
+
+
+def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
+    """Weigh the cells that are like those below them against the cells that are like names."""
+    rows = engine.rows(f"FROM {cells.table} LIMIT {_GLANCE}")
+    for_row = for_header = for_numbers = 0
+    witness = (0, "")
+    for name, column in zip(cells.header, zip(*rows, strict=True), strict=False):
+        values = [cell for cell in column if cell]
+        if not values or re.fullmatch(r"column[0-9]+'*", name):
+            continue
+        name = re.sub(r" \([0-9]+\)$", "", name)
+        if meaning.is_usual_name(name) and name not in values:
+            for_header += _SURE
+        elif weight := _likeness(name, values, gaps=None in column):
+            witness = max(witness, (weight, name), key=lambda pair: pair[0])
+            if re.fullmatch(_NUMBER, name):
+                for_numbers = _SURE  # A table may have a column for each size or week, so they count once.
+            else:
+                for_row += weight
+        else:
+            for_header += _unlikeness(name, values)
+    if for_row + for_numbers >= max(_SURE, for_header + 1):
+        raise _no_header(cells.file, cells.header, witness[1], "is like the cells below it")
+
+
+def _likeness(name: str, values: list[str], *, gaps: bool) -> int:
+    distinct = set(values)
+    # Forms tick a box by repeating its name: Active holds `Active`, `Inactive` or nothing.
+    if all(name.lower() in value.lower() for value in distinct) and (gaps or len(distinct) > 1):
+        return 0
+    repeats = values.count(name)
+    if repeats > 1 or (repeats and len(values) == 1):
+        return _SURE if repeats > 1 else 1
+    if _is_year(name):
+        return _SURE * all(map(_is_year, distinct))
+    if _has_form_of(name, distinct):
+        return _SURE
+    same_length = len(distinct) > 4 and all(len(value) == len(name) for value in distinct)
+    return (
+        _SURE if same_length and not _unlikeness(name, values) else repeats or _shares_a_word(name, distinct)
+    )
+
+
+def _has_form_of(name: str, values: set[str]) -> bool:
+    def most(fits: Sequence[object]) -> bool:
+        return sum(map(bool, fits)) * 2 > len(values)
+
+    digits = _digits_hidden(name)
+    if digits != name and most([_digits_hidden(value) == digits for value in values]):
+        return True
+    if name.isupper() and len(values) > 1 and all(v.isupper() and len(v) == len(name) for v in values):
+        return True
+    forms = [form for form in _FORMS if len(name) < 2_000 and re.fullmatch(form, name)]
+    return any(most([re.fullmatch(form, value[:2_000]) for value in values]) for form in forms)
+
+
+def _shares_a_word(name: str, values: set[str]) -> bool:
+    """As `Acme Ltd` does with `Zenith Ltd`."""
+    words = set(name.split())
+    return len(words) > 1 and any(not words.isdisjoint(value.split()) for value in values)
+
+
+def _unlikeness(name: str, values: list[str]) -> int:
+    styles = set(map(_style, values))
+    if _style(name) in styles or len(styles) > 1:
+        return 0
+    return _SURE if styles == {"number"} else int(len(values) > 2)
+
+
+def _style(text: str) -> str:
+    if not any(map(str.isalpha, text)):
+        return "number"
+    return "upper" if text.isupper() else "lower" if text.islower() else "mixed"
+
+
+def _is_year(text: str) -> bool:
+    return re.fullmatch("(19|20)[0-9]{2}", text) is not None
+
+
+def _digits_hidden(text: str) -> str:
+    return re.sub("[0-9]+", "#", text)
+
+
+def _no_header(file: str, header: Sequence[str], cell: str, sign: str) -> DataError:
+    return DataError(
+        f"the first line looks like a row, not a header: {quoted(cell)} {sign}",
+        file=file,
+        hint=f"It has: {listed(header)}\n"
+        "Add a header line, or give a --mapping, in which `csv: {columns: [A, B]}` stands for one.\n"
+        "If it is the header, rename that column, or give a --mapping.",
+    )

@@ -1,0 +1,114 @@
+"""Where a table's own export would be read as other values, it is read as an export or refused."""
+
+from etl.errors import DataError, quoted
+from etl.mapping.columns import field_columns, literal
+from etl.mapping.numbers import grouped_pattern
+from etl.transform.bulk import is_stored_sql
+from etl.transform.job import Job
+from etl.transform.settle import Settlement
+from etl.transform.source import Source
+
+_ROWS_COMPARED = 1_000
+_USE_JSONL = "If it is an export of the table, export with --format jsonl instead."
+
+
+def with_points(job: Job, source: Source, rows: str, settlement: Settlement, has_odd: set[str]) -> set[str]:
+    """The fields that usually have a decimal comma, if this is an export, which has points."""
+    types = {name: field.type for name, field in job.fields.items()}
+    names = [name for name, format in settlement.formats.items() if (types[name], format) == ("decimal", ",")]
+    respelled = any(types[name] in ("int", "decimal") for name in has_odd)
+    if not names or respelled or not all(cells.export for cells in source.files):
+        return set()
+    if not _is_certain(source):
+        grouped = literal("-?" + grouped_pattern("."))
+        pointed = {name: f"contains({job.columns[name]}, '.')" for name in names}
+        proofs = {n: f"{pointed[n]} AND NOT regexp_full_match({job.columns[n]}, {grouped})" for n in names}
+        if not _first(job, rows, proofs):
+            if found := _first(job, rows, pointed):
+                whole = found[2].replace(".", "")
+                reason = f"could be {found[2]}, as in the table's export, or {whole}, as in its usual files"
+                raise _refusal(
+                    source, found, reason, f"{_USE_JSONL} Otherwise write {whole} or {found[2]},00."
+                )
+            return set()
+    for name in names:
+        # The file's maker may have changed habits instead, so the next file must speak for itself.
+        settlement.remembered.pop(name, None)
+    return set(names)
+
+
+def refuse_swapped_dates(job: Job, source: Source, rows: str, names: list[str]) -> None:
+    """These fields' format has the day after the year, where an export has the month."""
+    for name in names if all(cells.export for cells in source.files) else ():
+        column = job.columns[name]
+        if _first(job, rows, {name: f"NOT {is_stored_sql(column, job.fields[name].type)}"}):
+            continue
+        if found := _first(job, rows, {name: f"{column}[6:7] <> {column}[9:10]"}):
+            reason = "could have the month first, as in the table's export, or the day, as in its format"
+            raise _refusal(source, found, reason, f"{_USE_JSONL} Otherwise change the case of a header.")
+
+
+def refuse_formula_guards(job: Job, source: Source, rows: str) -> None:
+    """Without --raw, an export has a ' before text like a formula. Other files' text may start so too."""
+    texts = [name for name, field in job.fields.items() if field.type == "text" and source.gives(name)]
+    if not texts or not any(_starts_with_apostrophe(job, source, texts)):
+        return
+    guarded = {name: f"regexp_matches({job.columns[name]}, '^''[-+=@]')" for name in texts}
+    if not (found := _first(job, rows, guarded)):
+        return
+    bare_id = r"regexp_replace(id, '(^|:)''([-+=@])', '\1\2', 'g')"
+    some = job.engine.table(
+        "guarded",
+        f"SELECT * REPLACE ({bare_id} AS id) FROM {rows} WHERE {' OR '.join(guarded.values())} "
+        f"ORDER BY pos LIMIT {_ROWS_COMPARED}",
+    )
+    if stored := job.context.stored(job.engine.table("ids", f"SELECT DISTINCT id FROM {some}")):
+        had = field_columns(stored.mapping)
+        items = ", ".join(f"{had.get(name, 'NULL')} AS had_{job.columns[name]}" for name in texts)
+        both = f"(FROM {some} JOIN (SELECT id, {items} FROM {stored.relation}) USING (id))"
+        gained = _first(job, both, {n: f"{job.columns[n]} = '''' || had_{job.columns[n]}" for n in texts})
+    else:
+        gained = found if _is_certain(source) or _has_renamed_columns(job, source) else None
+    if gained:
+        raise _refusal(
+            source,
+            gained,
+            "starts with the ' that an export puts before text like a formula",
+            "Export with --raw or --format jsonl instead. If the ' is meant, change the case of a header.",
+        )
+
+
+def _starts_with_apostrophe(job: Job, source: Source, names: list[str]) -> list[bool]:
+    """A quick look at each file's cells, which is all that most loads pay."""
+    return [
+        job.engine.value(f"SELECT bool_or({' OR '.join(tests)}) FROM {cells.table}")
+        for cells in source.files
+        if cells.export
+        if (tests := [f"prefix({cells.columns[name]}, '''')" for name in names if name in cells.columns])
+    ]
+
+
+def _is_certain(source: Source) -> bool:
+    return all(cells.export and cells.export.certain for cells in source.files)
+
+
+def _has_renamed_columns(job: Job, source: Source) -> bool:
+    return any(
+        source.gives(name) and field.columns[:1] not in ((), (name,)) for name, field in job.fields.items()
+    )
+
+
+def _first(job: Job, rows: str, conditions: dict[str, str]) -> tuple[int, str, str] | None:
+    """The position, field and value of the first cell that meets its field's condition."""
+    cases = " ".join(f"WHEN {sql} THEN [{literal(n)}, {job.columns[n]}]" for n, sql in conditions.items())
+    found = job.engine.rows(
+        f"FROM (SELECT pos, CASE {cases} END AS cell FROM {rows}) WHERE cell NOT NULL ORDER BY pos LIMIT 1"
+    )
+    return (found[0][0], *found[0][1]) if found else None
+
+
+def _refusal(source: Source, found: tuple[int, str, str], reason: str, hint: str) -> DataError:
+    pos, name, value = found
+    file, line = source.places([pos])[pos]
+    column = source.column_name(pos, name)
+    return DataError(f"{quoted(value)} {reason}", file=file, line=line, column=column, hint=hint)
