@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
+from itertools import compress, islice
+from operator import not_
 from typing import Literal
 
 from etl.mapping.stored import Value, identity_text
@@ -49,14 +50,17 @@ def count_by(search: Search, name: str) -> dict[Value, int]:
         ids = search.matches()
         counts = _from_field(search, field, None if index is None or index.scored else index, ids)
         rows = len(ids)
-    values = decode(table, field, [*counts])
-    groups: list[tuple[Value, int]] = sorted(zip(values, counts.values(), strict=True))
+    sizes: dict[Value, int] = dict(
+        zip(values := decode(table, field, [*counts]), counts.values(), strict=True)
+    )
+    groups = sorted(values)
     if index is None or index.spec.split is None:
         if (nulls := rows - sum(counts.values())) < 0:
             raise damaged(table, f"its index on {field} has more entries than it has rows")
-        groups += [(None, nulls)] if nulls else []
-    groups.sort(key=lambda group: -group[1])
-    return dict(groups[search.query.offset : search.stop])
+        sizes[None] = nulls
+        groups += [None] if nulls else []
+    groups.sort(key=sizes.__getitem__, reverse=True)
+    return {value: sizes[value] for value in groups[search.query.offset : search.stop]}
 
 
 def _from_field(search: Search, field: str, index: IndexLayout | None, ids: Iterable[str]) -> dict[str, int]:
@@ -88,35 +92,55 @@ def _from_field(search: Search, field: str, index: IndexLayout | None, ids: Iter
 
 def _from_keys(search: Search, index: IndexLayout, matches: set[str] | None) -> dict[str, int]:
     reader = search.reader
-    spellings: dict[str, set[str]] = {}
-    texts: dict[Key, str] = {}
+    listed: dict[int, set[str]] = {p: set() for p in reader.partitions}
     for (p, _), values in reader.pages(SETS, [(p, index.values_key(p)) for p in reader.partitions]):
-        for value in values:
-            text = texts[p, index.key(p, value)] = index.key_text(value)
-            spellings.setdefault(text, set()).add(value)
-    for p in set(reader.partitions).difference(p for p, _ in texts):
-        reader.note_vacancy(index, p, None)
-    plain = [key for key, text in texts.items() if len(spellings[text]) == 1]
-    sizes: Counter[str] = Counter()
-    keys = iter(plain)
-    while batch := [*islice(keys, _KEYS_AT_ONCE)]:
-        if matches is None:
-            found = reader.ask([(p, (index.kind.count, name)) for p, name in batch])
-        else:
-            members = _members(search, index, batch, matches)
-            found = [len(members[key]) for key in batch]
-        for key, size in zip(batch, found, strict=True):
-            sizes[texts[key]] += size
-            if not size and matches is None:
-                reader.note_vacancy(index, key[0], texts[key])
-    counts = {min(spellings[text]): size for text, size in sizes.items() if size}
+        listed[p].update(values)
+    for p in reader.partitions:
+        if not listed[p]:
+            reader.note_vacancy(index, p, None)
+    alike = _alike(index, set[str]().union(*listed.values())) if index.shares_keys else set()
+    plain = {p: [*values - alike] for p, values in listed.items()}
+    keys = {
+        p: search.table.keys.each(
+            index.pattern, p, map(index.key_text, values) if index.shares_keys else values
+        )
+        for p, values in plain.items()
+    }
+    counts: dict[str, int] = {}
+    for p, sizes in _sizes(search, index, keys, matches).items():
+        if matches is None and not all(sizes):
+            for value in compress(plain[p], map(not_, sizes)):
+                reader.note_vacancy(index, p, value)
+        found = compress(zip(plain[p], sizes, strict=True), sizes)
+        counts.update([(value, size + counts.get(value, 0)) for value, size in found] if counts else found)
     # Where several values share a key, only its rows can tell them apart.
-    shared = [key for key, text in texts.items() if len(spellings[text]) > 1]
+    shared = [*{(p, index.key(p, value)) for p, values in listed.items() for value in values & alike}]
+    texts = set(map(index.key_text, alike))
     doubtful = set[str]().union(*_members(search, index, shared, matches).values())
     for value, size in _from_field(search, index.field, index, doubtful).items():
-        if len(spellings.get(index.key_text(value), ())) > 1:
+        if index.key_text(value) in texts:
             counts[value] = size
     return counts
+
+
+def _alike(index: IndexLayout, values: set[str]) -> set[str]:
+    """Those that share a key with another."""
+    spellings = Counter(map(index.key_text, values))
+    return {value for value in values if spellings[index.key_text(value)] > 1}
+
+
+def _sizes(
+    search: Search, index: IndexLayout, keys: dict[int, list[str]], matches: set[str] | None
+) -> dict[int, list[int]]:
+    """How many members each key has, or how many of the matches."""
+    if matches is None:
+        return search.reader.ask_each(index.kind.count, keys)
+    sizes: dict[int, list[int]] = {p: [] for p in keys}
+    placed = ((p, name) for p, names in keys.items() for name in names)
+    while batch := [*islice(placed, _KEYS_AT_ONCE)]:
+        for (p, _), members in _members(search, index, batch, matches).items():
+            sizes[p].append(len(members))
+    return sizes
 
 
 def _members(

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from etl.query.counts import choose_method, grouping
+from etl.query.fetch import fetcher
 from etl.query.model import Plan, Step
 from etl.query.plan import Filter, Source, Walk, join_commands
 from etl.query.ranges import RangeTerm, is_exact
@@ -32,8 +33,11 @@ def explain(search: Search, answer: str = "rows", count_by: str | None = None) -
     if walk := search.walk():
         steps = [*_walking(search, walk)]
     else:
-        steps = [*_finding(search)]
-        if query.sort and (answer == "ids" or not search.prints_all(size)):
+        steps = [*_finding(search, fetching=answer == "rows")]
+        if query.sort and (index := search.sorting_index) and not search.prints_all(size):
+            probe = (index.kind.probe or "", index.key(0), _IDS)
+            steps.append(Step(_spelled([(0, probe)]), size, "read the scores to sort by"))
+        elif query.sort and (answer == "ids" or not search.prints_all(size)):
             steps.append(_fetch(search, [query.sort], size, "read the field to sort by"))
     order = f"{query.sort}{' descending' * query.descending}, then " if query.sort else ""
     steps.append(Step("", min(walk.length, rows) if walk else size, f"sort by {order}id"))
@@ -67,8 +71,8 @@ def _plan(search: Search, steps: list[Step]) -> Plan:
     return Plan(search.table.table, search.survey(), tuple(sizes), tuple(steps))
 
 
-def _finding(search: Search) -> Iterator[Step]:
-    route = search.route()
+def _finding(search: Search, *, fetching: bool = False) -> Iterator[Step]:
+    route = search.route(fetching=fetching)
     if not route.source.size:
         yield Step("", 0, "no row can match")
         return
@@ -81,7 +85,7 @@ def _finding(search: Search) -> Iterator[Step]:
 def _walking(search: Search, walk: Walk) -> Iterator[Step]:
     query = search.query
     first, length = 0, min(walk.length, search.survey())
-    descending = query.descending and query.sort is not None
+    descending = search.descending
     if walk.within and walk.within.spans:
         first = walk.within.spans[0].above if descending else walk.within.spans[0].below
     partitions = len(search.reader.partitions)
@@ -134,7 +138,9 @@ def _rechecks(search: Search, terms: Sequence[Term]) -> Iterator[Step]:
 
 
 def _fetch(search: Search, fields: Sequence[str], rows: int, purpose: str) -> Step:
-    return Step(_spelled([(0, ("HMGET", *search.reader.row_keys(0, ["ID"]), *fields))]), rows, purpose)
+    how = fetcher(search.table, tuple(fields))
+    command = (how.verb, *search.reader.row_keys(0, ["ID"]), *how.arguments[: len(fields)])
+    return Step(_spelled([(0, command)]), rows, purpose)
 
 
 def _flag(term: Term) -> str:

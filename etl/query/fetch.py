@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
 from itertools import chain, islice, repeat
-from operator import itemgetter, setitem
+from operator import setitem
 from typing import Any
 
 from etl.errors import quoted
@@ -14,12 +14,14 @@ from etl.query.reader import Reader
 from etl.query.snapshot import Read, Snapshot
 from etl.query.vacancies import damaged
 from etl.store.catalog import Table
-from etl.store.wire import pack_each
+from etl.store.wire import pack_each, raise_refusal
 
 Column = Sequence[Any]
 
 _BATCH_CELLS = 6_000
 _LEAST_PER_PARTITION = 50
+# In a compact hash, HMGET searches from the start for each field.
+_MANY_FIELDS = 32
 _FEW = 24
 # Python's readers also take `NaN`, `1e5` and `1_000`, which no load writes.
 _NUMBER_BYTES = {"int": b"-0123456789", "decimal": b"-0123456789."}
@@ -29,50 +31,69 @@ def fetch(
     snapshot: Snapshot, table: Table, ids: Iterable[str], fields: Sequence[str]
 ) -> Iterator[list[Column]]:
     """Chunks of columns of stored text, in the order of `ids`. The server reads ahead meanwhile."""
-    return _fetch(Reader(snapshot, table), ids, tuple(fields))
+    return iter(fetcher(table, tuple(fields)).chunks(Reader(snapshot, table), ids))
 
 
-def _fetch(reader: Reader, ids: Iterable[str], fields: tuple[str, ...]) -> Iterator[list[Column]]:
-    table = reader.table
-    asked, witnesses = _asked(table, fields)
-    size = max(_BATCH_CELLS // (len(asked) + 2), _LEAST_PER_PARTITION * len(reader.partitions))
-    sent: deque[tuple[list[str], dict[int, list[str]]]] = deque()
+class Fetcher:
+    """Reads some fields of a table's rows, with the id's: those tell a row of nulls from one that is gone."""
 
-    def reads(batch: list[str]) -> list[Read]:
-        grouped = reader.by_partition(batch)
-        sent.append((batch, grouped))
-        return [
-            Read(table, p, pack_each("HMGET", reader.row_keys(p, group), asked), len(group))
-            for p, group in grouped.items()
-        ]
+    def __init__(self, table: Table, fields: tuple[str, ...]) -> None:
+        self._table = table
+        self._width = len(fields)
+        self._asked = asked = [*fields, *(name for name in table.mapping.id if name not in fields)]
+        self._witnesses = [asked.index(name) for name in table.mapping.id]
+        self._whole = len(asked) >= max(_MANY_FIELDS, len(table.mapping.fields) // 3)
+        self.verb, self.arguments = ("HGETALL", ()) if self._whole else ("HMGET", tuple(asked))
+        self._size = max(_BATCH_CELLS // (len(asked) + 2), _LEAST_PER_PARTITION * len(table.keys.partitions))
 
-    batches: Iterable[list[list[Any]]]
-    if isinstance(ids, list) and 0 < len(ids) <= size:
-        batches = [reader.snapshot.fan_out(reads(ids))]
-    else:
-        rest = iter(ids)
-        batches = reader.snapshot.stream(map(reads, iter(lambda: [*islice(rest, size)], [])))
-    for answers in batches:
-        batch, grouped = sent.popleft()
-        rows = answers[0]
-        if len(answers) > 1:
-            by_id: dict[str, Any] = {}
-            for group, replies in zip(grouped.values(), answers, strict=True):
-                by_id.update(zip(group, replies, strict=True))
-            rows = [*map(by_id.__getitem__, batch)]
+    def chunks(self, reader: Reader, ids: Iterable[str]) -> Iterable[list[Column]]:
+        if isinstance(ids, list) and 0 < len(ids) <= self._size and len(reader.partitions) == 1:
+            payload = pack_each(self.verb, reader.row_keys(0, ids), self.arguments)
+            raise_refusal(rows := reader.snapshot.exchange(self._table, 0, payload, len(ids)))
+            return [self._columns(ids, rows)]
+        return self._streamed(reader, iter(ids))
+
+    def _streamed(self, reader: Reader, ids: Iterator[str]) -> Iterator[list[Column]]:
+        sent: deque[tuple[list[str], dict[int, list[str]]]] = deque()
+
+        def reads(batch: list[str]) -> list[Read]:
+            grouped = reader.by_partition(batch)
+            sent.append((batch, grouped))
+            return [
+                Read(
+                    self._table, p, pack_each(self.verb, reader.row_keys(p, some), self.arguments), len(some)
+                )
+                for p, some in grouped.items()
+            ]
+
+        for answers in reader.snapshot.stream(map(reads, iter(lambda: [*islice(ids, self._size)], []))):
+            batch, grouped = sent.popleft()
+            rows = answers[0]
+            if len(answers) > 1:
+                by_id: dict[str, Any] = {}
+                for group, replies in zip(grouped.values(), answers, strict=True):
+                    by_id.update(zip(group, replies, strict=True))
+                rows = [*map(by_id.__getitem__, batch)]
+            yield self._columns(batch, rows)
+
+    def _columns(self, ids: list[str], rows: list[Any]) -> list[Column]:
+        if self._whole:
+            rows = [*map(self._picked, rows)]
         columns: list[Column] = [*zip(*rows, strict=True)]
-        if not all(columns[witnesses[0]]):
-            for id, row in zip(batch, rows, strict=True):
-                if not any(row[at] for at in witnesses):
-                    raise damaged(table, f"its row {quoted(id)} is missing")
-        yield columns[: len(fields)]
+        if not all(columns[self._witnesses[0]]):
+            for id, row in zip(ids, rows, strict=True):
+                if not any(row[at] for at in self._witnesses):
+                    raise damaged(self._table, f"its row {quoted(id)} is missing")
+        return columns[: self._width]
+
+    def _picked(self, pairs: list[str]) -> Sequence[str | None]:
+        names, texts = pairs[::2], pairs[1::2]
+        return (
+            texts if names == self._asked else [*map(dict(zip(names, texts, strict=True)).get, self._asked)]
+        )
 
 
-@lru_cache(maxsize=1024)
-def _asked(table: Table, fields: tuple[str, ...]) -> tuple[list[str], list[int]]:
-    """With the id's fields, and their places: they tell a row of nulls from one that has vanished."""
-    asked = [*fields, *(name for name in table.mapping.id if name not in fields)]
-    return asked, [asked.index(name) for name in table.mapping.id]
+fetcher = lru_cache(maxsize=1024)(Fetcher)
 
 
 def decode(table: Table, field: str, texts: Column) -> Column:
@@ -90,15 +111,19 @@ def decode(table: Table, field: str, texts: Column) -> Column:
     raise damaged(table, f"its {type} field {field} holds {quoted(text)}")
 
 
-def decode_all(table: Table, fields: Sequence[str], columns: list[Column]) -> list[Column]:
-    specs = table.mapping.fields
-    if len(columns[0]) <= _FEW and "".join(filter(None, chain(*columns))).isprintable():
-        # One look has cleared every text field.
-        return [
-            column if specs[field].type == "text" else decode(table, field, column)
-            for field, column in zip(fields, columns, strict=True)
-        ]
-    return [*map(decode, repeat(table), fields, columns)]
+def decode_all(table: Table, fields: tuple[str, ...], columns: list[Column]) -> list[Column]:
+    if len(columns[0]) > _FEW or not "".join(filter(None, chain(*columns))).isprintable():
+        return [*map(decode, repeat(table), fields, columns)]
+    # One look has cleared every text field.
+    values = columns.copy()
+    for at, field in _not_text(table, fields):
+        values[at] = decode(table, field, columns[at])
+    return values
+
+
+@lru_cache(maxsize=1024)
+def _not_text(table: Table, fields: tuple[str, ...]) -> list[tuple[int, str]]:
+    return [(at, field) for at, field in enumerate(fields) if table.mapping.fields[field].type != "text"]
 
 
 def _decode(type: Any, texts: Column) -> Column:
@@ -127,32 +152,3 @@ def as_rows(fields: Sequence[str], columns: Sequence[Column]) -> list[Row]:
     for field, column in zip(fields, columns, strict=True):
         deque(map(setitem, rows, repeat(field), column), maxlen=0)
     return rows
-
-
-class Cells:
-    """Fetches fields for a search, from the rows that it holds if they are all there."""
-
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
-        self._places: dict[str, int] = {}
-        self._held: dict[str, list[Any]] = {}
-
-    def hold(self, ids: list[str], fields: Sequence[str]) -> None:
-        """Read now what later steps will ask for, so that each row is read once."""
-        self._held = dict(zip(fields, self.columns(ids, fields), strict=True))
-        self._places = dict(zip(ids, range(len(ids)), strict=True))
-
-    def chunks(self, ids: Iterable[str], fields: Sequence[str]) -> Iterator[list[Column]]:
-        if not self._held:
-            return _fetch(self._reader, ids, tuple(fields))
-        places = [*map(self._places.__getitem__, ids)]
-        if len(places) < 2:
-            return iter([[[self._held[field][at]] for field in fields] for at in places])
-        return iter([[*map(itemgetter(*places), map(self._held.__getitem__, fields))]])
-
-    def columns(self, ids: list[str], fields: Sequence[str]) -> list[list[Any]]:
-        whole: list[list[Any]] = [[] for _ in fields]
-        for chunk in self.chunks(ids, fields):
-            for column, part in zip(whole, chunk, strict=True):
-                column += part
-        return whole

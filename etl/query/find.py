@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import compress, filterfalse
+from operator import not_
 
-from etl.query.fetch import Cells
-from etl.query.plan import Filter, Source, join_commands
+from etl.query.cells import Cells
+from etl.query.plan import Filter, Route, Source, join_commands
 from etl.query.reader import Reader
 from etl.query.terms import Members, Term
 from etl.store.sets import SETS
@@ -19,7 +20,12 @@ class Finder:
         self._cells = cells
         self._read: dict[Term, tuple[set[str], set[str]]] = {}
 
-    def candidates(self, source: Source, given: Sequence[str] | None) -> tuple[list[str], Doubts]:
+    def follow(self, route: Route, given: Sequence[str] | None) -> tuple[list[str], Doubts]:
+        """The ids that may match, for `settle`."""
+        ids, doubts = self._candidates(route.source, given)
+        return self.narrow(ids, route.filters, doubts) if route.filters else ids, doubts
+
+    def _candidates(self, source: Source, given: Sequence[str] | None) -> tuple[list[str], Doubts]:
         reader = self._reader
         if not source.size:
             return [], []
@@ -64,12 +70,13 @@ class Finder:
         return ids
 
     def failing(self, term: Term, ids: list[str]) -> set[str]:
+        if not ids:
+            return set()
         (texts,) = self._cells.columns(ids, [term.index.field])
         distinct = [*set(texts)]
-        wrong = {
-            text for text, found in zip(distinct, term.test(distinct), strict=True) if found == term.negated
-        }
-        return set(compress(ids, map(wrong.__contains__, texts)))
+        found = term.test(distinct)
+        wrong = set(compress(distinct, found if term.negated else map(not_, found)))
+        return set(compress(ids, map(wrong.__contains__, texts))) if wrong else set()
 
     def _members(self, term: Term, among: list[str] | None) -> tuple[set[str], set[str]]:
         if among is not None:

@@ -13,6 +13,11 @@ from etl.store.layout import IndexLayout
 
 # What one member costs the server and the client together, in about microseconds.
 _JOIN, _READ, _PROBE, _FIELD = 0.15, 0.4, 0.5, 1.5
+# Likewise a round trip, a cell of a printed row, and testing a field that has been read anyway.
+_TRIP, _CELL, _TEST = 80, 0.4, 0.4
+
+MOST_HELD = 1_000
+"""The most candidates whose rows are read before it is certain which of them will be printed."""
 
 JOIN_MOST = 100_000
 """The most members that one SINTER or SDIFF goes through, since it holds the server meanwhile."""
@@ -57,14 +62,19 @@ class Walk:
     """Past this many entries, the route is quicker."""
 
 
-def choose_route(terms: Sequence[Term], rows: int, given: int | None, partitions: int) -> Route:
+def choose_route(
+    terms: Sequence[Term], rows: int, given: int | None, partitions: int, printed: float, width: int
+) -> Route:
+    """An answer of up to `printed` rows will be read whole, with `width` fields of each."""
     if len(terms) == 1 and given is None and not terms[0].negated:
         return Route(Source("read", (terms[0],), terms[0].size), (), min(terms[0].size, rows))
     source = _source(terms, rows, given, JOIN_MOST * partitions)
     size = float(min(source.size, rows))
     for term in source.terms[0 if source.method == "SDIFF" and source.terms[0].negated else 1 :]:
         size *= _share(term, rows)
-    return Route(source, *_filters([term for term in terms if term not in source.terms], rows, size))
+    others = [term for term in terms if term not in source.terms]
+    row_cost = _FIELD + width * _CELL if source.size <= min(printed, MOST_HELD) else None
+    return Route(source, *_filters(others, rows, size, row_cost))
 
 
 def choose_walk(index: IndexLayout, terms: Sequence[Term], rows: int, route: Route, stop: int) -> Walk | None:
@@ -126,7 +136,10 @@ def _alike(terms: list[Term]) -> list[Term]:
     return chosen
 
 
-def _filters(terms: list[Term], rows: int, size: float) -> tuple[tuple[Filter, ...], int]:
+def _filters(
+    terms: list[Term], rows: int, size: float, row_cost: float | None = None
+) -> tuple[tuple[Filter, ...], int]:
+    """With `row_cost`, the rows will be read anyway, so testing a field wastes only those that fail."""
     filters = []
     for term in sorted(terms, key=lambda term: _share(term, rows)):
         costs: dict[Literal["read", "probe", "field"], float] = {
@@ -134,6 +147,8 @@ def _filters(terms: list[Term], rows: int, size: float) -> tuple[tuple[Filter, .
             "probe": size * term.probes * _PROBE if term.index.kind.probe else math.inf,
             "field": size * _FIELD,
         }
+        if row_cost is not None:
+            costs["field"] = size * (_TEST + row_cost * (1 - _share(term, rows))) - _TRIP * (not term.at_hand)
         filters.append(Filter(min(costs, key=costs.__getitem__), term, math.ceil(size)))
         size *= _share(term, rows)
     return tuple(filters), math.ceil(size)

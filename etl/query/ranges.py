@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import compress
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from etl.mapping.stored import DECODERS, Value
@@ -145,12 +145,21 @@ class RangeTerm(Term):
         return self.reader.ids_of(self.index, span.partition, members)
 
     def test(self, texts: Sequence[str | None]) -> Iterator[bool]:
-        return map(self._holds, decode(self.reader.table, self.index.field, texts))
+        return self._test(decode(self.reader.table, self.index.field, texts), nulls=None in texts)
 
-    def agrees(self, texts: Sequence[str | None], values: Sequence[Any]) -> bool:
-        if self.negated or len(self._ends) > 1 or None in texts:
-            return self.negated not in map(self._holds, values)
-        return self._holds(min(values)) and self._holds(max(values))
+    def agrees(self, texts: Sequence[str | None], values: Sequence[Value]) -> bool:
+        return self.negated not in self._test(values, nulls=None in texts)
+
+    def _test(self, values: Sequence[Any], *, nulls: bool) -> Iterator[bool]:
+        if (
+            values
+            and not nulls
+            and len(self._ends) == 1
+            and self._holds(min(values))
+            and self._holds(max(values))
+        ):
+            return repeat(True, len(values))
+        return map(self._holds, values)
 
     def _holds(self, value: Value) -> bool:
         for low, high, low_open, high_open in self._ends if value is not None else ():

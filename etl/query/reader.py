@@ -1,7 +1,8 @@
 """Commands on one table's partitions, within a snapshot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
 from etl.query.snapshot import Read, Snapshot
@@ -10,7 +11,7 @@ from etl.store.catalog import Table
 from etl.store.kinds import IndexKind
 from etl.store.layout import IndexLayout
 from etl.store.sets import SETS as SETS
-from etl.store.wire import Command, Refusal, pack, raise_refusal
+from etl.store.wire import Command, pack_all, pack_each, raise_refusal, unless_wrong_type
 
 Placed = tuple[int, Command]
 """A command and its partition."""
@@ -19,6 +20,8 @@ Key = tuple[int, str]
 """A key and its partition."""
 
 _PROBE_BATCH = 2_000
+_KEYS_AT_ONCE = 1_000
+_LEAST_KEYS_AT_ONCE = 100
 
 
 class Reader:
@@ -32,18 +35,19 @@ class Reader:
 
     def ask(self, commands: Sequence[Placed]) -> list[Any]:
         """The commands' replies, in one round trip or none."""
-        if all(map(self.early.__contains__, commands)):
+        try:
             replies = [*map(self.early.__getitem__, commands)]
-        else:
-            replies = self.ask_unchecked(commands)
-        raise_refusal(replies)
+        except KeyError:
+            replies = []
+        raise_refusal(replies := replies or self.ask_unchecked(commands))
         return replies
 
     def ask_unchecked(self, commands: Sequence[Placed]) -> list[Any]:
         """Like `ask`, but a key of the wrong type, which may not be ours, gives a `Refusal` in place."""
+        if not commands:
+            return []
         if len(self.partitions) == 1:
-            read = Read(self.table, 0, b"".join([pack(command) for _, command in commands]), len(commands))
-            (replies,) = self.snapshot.fan_out([read], check=False)
+            replies = self.snapshot.exchange(self.table, 0, pack_all([c for _, c in commands]), len(commands))
         else:
             grouped: dict[int, list[Command]] = {}
             for partition, command in commands:
@@ -51,8 +55,21 @@ class Reader:
             reads = [Read.of(self.table, partition, group) for partition, group in grouped.items()]
             queues = dict(zip(grouped, map(iter, self.snapshot.fan_out(reads, check=False)), strict=True))
             replies = [next(queues[partition]) for partition, _ in commands]
-        if Refusal in map(type, replies):
-            raise_refusal([r for r in replies if isinstance(r, Refusal) and r.code != "WRONGTYPE"])
+        return unless_wrong_type(replies)
+
+    def ask_each(self, verb: str, keys: Mapping[int, list[str]]) -> dict[int, list[Any]]:
+        """The reply to `verb key`, for each partition's keys."""
+        size = max(_KEYS_AT_ONCE // len(self.partitions), _LEAST_KEYS_AT_ONCE)
+        starts = range(0, max(map(len, keys.values()), default=0), size)
+        rounds = [{p: some for p in keys if (some := keys[p][at : at + size])} for at in starts]
+        reads = (
+            [Read(self.table, p, pack_each(verb, some), len(some)) for p, some in round.items()]
+            for round in rounds
+        )
+        replies: dict[int, list[Any]] = {partition: [] for partition in keys}
+        for round, answers in zip(rounds, self.snapshot.stream(reads), strict=True):
+            for partition, some in zip(round, answers, strict=True):
+                replies[partition] += some
         return replies
 
     def note_vacancy(self, index: IndexLayout | None, partition: int, value: str | None = "") -> None:
@@ -68,9 +85,11 @@ class Reader:
                 page = kind.page(reply, cursor)
                 if not (cursor or page.cursor or page.members) and key == self.id_sets[key[0]]:
                     self.note_vacancy(None, key[0])
-                if page.cursor:
-                    cursors[key] = page.cursor
                 yield key, page.members
+                if page.cursor and kind is SETS and len(self.partitions) == 1:
+                    yield from zip(repeat(key), self.snapshot.scan(self.table, *key, page.cursor))
+                elif page.cursor:
+                    cursors[key] = page.cursor
 
     def by_partition(self, ids: list[str]) -> dict[int, list[str]]:
         if len(self.partitions) == 1:
@@ -84,19 +103,22 @@ class Reader:
         self, verb: str, keys: Sequence[Key], ids: list[str], index: IndexLayout | None = None
     ) -> Iterator[tuple[Key, list[str], list[Any]]]:
         """Each key's answer about those of `ids` that lie in its partition, a batch at a time."""
+        whole_keys = index is not None and index.spec.member == "key"
+
+        def command(key: Key, batch: list[str]) -> Command:
+            return (verb, key[1], *(self.row_keys(key[0], batch) if whole_keys else batch))
+
         grouped = self.by_partition(ids)
         batches = [
             (key, grouped[key[0]][start : start + _PROBE_BATCH])
             for key in keys
             for start in range(0, len(grouped.get(key[0], ())), _PROBE_BATCH)
         ]
-        whole_keys = index is not None and index.spec.member == "key"
-        reads = (
-            Read.of(self.table, p, [(verb, name, *(self.row_keys(p, batch) if whole_keys else batch))])
-            for (p, name), batch in batches
-        )
-        rounds = ([read] for read in reads) if len(self.partitions) == 1 else [list(reads)]
-        replies = [reply for answers in self.snapshot.stream(rounds) for (reply,) in answers]
+        if len(self.partitions) > 1 or len(ids) * len(keys) <= _PROBE_BATCH:
+            replies = self.ask([(key[0], command(key, batch)) for key, batch in batches])
+        else:
+            rounds = ([Read.of(self.table, 0, [command(*batch)])] for batch in batches)
+            replies = [reply for ((reply,),) in self.snapshot.stream(rounds)]
         return ((key, batch, reply) for (key, batch), reply in zip(batches, replies, strict=True))
 
     def row_keys(self, partition: int, ids: Sequence[str]) -> list[str]:

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from etl.mapping.stored import Row
 from etl.progress import Progress
+from etl.query.cells import Cells
 from etl.query.early import guess_reads, guess_walk, remember, remember_walk
-from etl.query.fetch import Cells, Column, as_rows, decode_all
-from etl.query.find import Doubts, Finder
+from etl.query.fetch import Column, as_rows, decode_all
+from etl.query.find import Finder
 from etl.query.model import Query, Request
-from etl.query.order import all_ids, around_page, in_id_order, near_page, value_ranks
+from etl.query.paging import page_of
 from etl.query.parse import parse_request
 from etl.query.plan import Route, Walk, choose_route, choose_walk
 from etl.query.ranges import RangeTerm
@@ -20,7 +21,7 @@ from etl.query.snapshot import Snapshot, at_one_instant
 from etl.query.spool import Spool
 from etl.query.terms import Term, ValueTerm
 from etl.query.vacancies import damaged
-from etl.query.walk import Walker, first_count, window
+from etl.query.walk import first_count, window
 from etl.store.catalog import Catalog, Table
 from etl.store.layout import IndexLayout
 from etl.store.wire import raise_refusal
@@ -28,9 +29,6 @@ from etl.store.wire import raise_refusal
 T = TypeVar("T")
 
 _SILENT = Progress()
-_FEW_ROWS = 200
-_FEW_TIES = 8
-_MOST_CELLS_HELD = 500_000
 
 
 def run_request(
@@ -51,29 +49,31 @@ class Search:
         self.query = query
         self.fields = tuple(table.mapping.fields) if query.fields is None else query.fields
         self.stop = None if query.limit is None else query.offset + query.limit
+        self.descending = query.descending and query.sort is not None
+        self.sorting_index = _sorting_index(table, query) if query.limit and query.ids is None else None
+        """An index that has the rows in the order asked for, if only some are wanted."""
         self.reader = reader = Reader(snapshot, table)
         self.cells = Cells(reader)
         self.terms: list[Term] = []
         for condition in query.conditions:
             index = table.indexes[condition.index]
             self.terms.append((RangeTerm if index.scored else ValueTerm)(reader, index, condition))
-        self.size: int | None = None
-        """How many rows the answer has, once that is known."""
-        self._finder = Finder(reader, self.cells)
+        self.finder = Finder(reader, self.cells)
         self._progress = progress
         self._rows: int | None = None
-        self._entries_at_hand = 0
+        self.entries_at_hand = 0
+        """How many of the sorting index's first entries came with the survey."""
 
-    def texts(self) -> Iterator[list[Column]]:
+    def texts(self) -> Iterable[list[Column]]:
         """Chunks of columns of stored text, a column for each of `fields`."""
         if type(self._progress) is Progress:
-            return self.cells.chunks(self._ordered(fetching=True), self.fields)
+            return self.cells.chunks(page_of(self, fetching=True)[0], self.fields)
         return self._texts_with_progress()
 
     def _texts_with_progress(self) -> Iterator[list[Column]]:
         with self._progress.stage(f"searching {self.table.table}"):
-            ids = self._ordered(fetching=True)
-        with self._progress.stage(f"reading {self.table.table}", self.size) as advance:
+            ids, size = page_of(self, fetching=True)
+        with self._progress.stage(f"reading {self.table.table}", size) as advance:
             for columns in self.cells.chunks(ids, self.fields):
                 advance(len(columns[0]) if columns else 0)
                 yield columns
@@ -90,7 +90,10 @@ class Search:
             yield [pair[which] for *pair, which in zip(texts, self._typed(texts), respelled, strict=True)]
 
     def rows(self) -> list[Row]:
-        return [*chain.from_iterable([as_rows(self.fields, columns) for columns in self.values()])]
+        rows: list[Row] = []
+        for texts in self.texts():
+            rows += as_rows(self.fields, self._typed(texts))
+        return rows
 
     def spooled_rows(self) -> Iterator[Row]:
         """Reads and checks every row now, and gives them later."""
@@ -101,7 +104,7 @@ class Search:
 
     def ids(self) -> Iterable[str]:
         with self._progress.stage(f"searching {self.table.table}"):
-            return self._ordered(fetching=False)
+            return page_of(self, fetching=False)[0]
 
     def count(self) -> int:
         """Takes no notice of the limit and offset."""
@@ -111,7 +114,7 @@ class Search:
         for term in self.terms:
             doubtful = term.doubtful()
             rows = rows - term.size + len(doubtful) if term.negated else term.size
-            rows -= len(self._finder.failing(term, doubtful))
+            rows -= len(self.finder.failing(term, doubtful))
         return rows
 
     def counts_from_sizes(self) -> bool:
@@ -123,7 +126,7 @@ class Search:
     def matches(self) -> list[str]:
         """Every matching id, in no order."""
         with self._progress.stage(f"searching {self.table.table}"):
-            return self._finder.settle(*self._candidates())
+            return self.finder.settle(*self.finder.follow(self.route(), self.query.ids))
 
     def unmatched(self) -> list[tuple[str, str]]:
         """Each index and value that the query names and no row has."""
@@ -154,12 +157,17 @@ class Search:
             remember(self.table, self._rows, self.terms)
         return self._rows
 
-    def route(self) -> Route:
-        given = None if self.query.ids is None else len(self.query.ids)
-        return choose_route(self.terms, self.survey(), given, len(self.reader.partitions))
+    def route(self, *, fetching: bool = False) -> Route:
+        """`fetching` says that the page's rows will be read too."""
+        query = self.query
+        given = None if query.ids is None else len(query.ids)
+        printed = 0 if query.offset or not fetching else math.inf if self.stop is None else self.stop
+        return choose_route(
+            self.terms, self.survey(), given, len(self.reader.partitions), printed, len(self.fields)
+        )
 
     def walk(self) -> Walk | None:
-        if self.stop is None or not (index := self._sorting_index()):
+        if self.stop is None or not (index := self.sorting_index):
             return None
         if not self.terms:
             return Walk(index, None, (), self.stop, math.inf)
@@ -169,73 +177,12 @@ class Search:
         return walk
 
     def _early_reads(self) -> list[Placed]:
-        index, query = self._sorting_index(), self.query
+        index = self.sorting_index
         early = guess_reads(self.reader, self.terms, walking=bool(index))
         if index and (count := guess_walk(self.table, index, self.terms)):
-            self._entries_at_hand, descending = count, query.descending and query.sort is not None
-            early += [window(index, p, 0, count, descending=descending) for p in self.reader.partitions]
+            self.entries_at_hand = count
+            early += [window(index, p, 0, count, descending=self.descending) for p in self.reader.partitions]
         return early
-
-    def _sorting_index(self) -> IndexLayout | None:
-        """An index that has the rows in the order asked for, if only some are wanted."""
-        query, id = self.query, self.table.mapping.id
-        field = query.sort or (id[0] if len(id) == 1 else None)
-        if not query.limit or query.ids is not None:
-            return None
-        return next((i for i in self.table.indexes.values() if i.scored and i.field == field), None)
-
-    def _candidates(self) -> tuple[list[str], Doubts]:
-        route = self.route()
-        ids, doubts = self._finder.candidates(route.source, self.query.ids)
-        return self._finder.narrow(ids, route.filters, doubts), doubts
-
-    def _ordered(self, *, fetching: bool) -> Iterable[str]:
-        query, table = self.query, self.table
-        walk = self.walk()
-        page: tuple[dict[str, Any], int] | None = None
-        if walk:
-            descending = query.descending and query.sort is not None
-            walker = Walker(self.reader, self._finder, self.cells, walk, descending=descending)
-            if scored := walker.page(query.offset, self.stop or 0, self._entries_at_hand):
-                scores, skipped = scored
-                if fetching and len(scores) <= min((query.limit or 0) + _FEW_TIES, _FEW_ROWS):
-                    self.cells.hold([*scores], self._fields_with(walk.index.field))
-                page = walker.break_ties(scores), skipped
-        if page is None:
-            if not self.terms and query.sort is None and query.ids is None:
-                ids, rows = all_ids(self.reader, self.cells, self.stop, ordered=query.ordered)
-                self.size = len(range(rows)[query.offset : self.stop])
-                return islice(ids, query.offset, self.stop)
-            found, doubts = self._candidates()
-            if fetching:
-                self._hold(found, doubts)
-            found = self._finder.settle(found, doubts)
-            if query.sort is None:
-                if not query.ordered:
-                    return self._cut(found, 0)
-                found, skipped = near_page(table, found, query.offset, self.stop)
-                return self._cut(in_id_order(table, found, self.cells), skipped)
-            (texts,) = self.cells.columns(found, [query.sort])
-            ranks = value_ranks(table, query.sort, texts, descending=query.descending)
-            page = around_page(found, ranks, query.offset, self.stop)
-        keys, skipped = page
-        return self._cut(sorted(in_id_order(table, [*keys], self.cells), key=keys.__getitem__), skipped)
-
-    def _cut(self, ids: list[str], skipped: int) -> list[str]:
-        ids = ids[self.query.offset - skipped : None if self.stop is None else self.stop - skipped]
-        self.size = len(ids)
-        return ids
-
-    def _hold(self, ids: list[str], doubts: Doubts) -> None:
-        """Where every row will be printed, one read serves the rechecks, the sort and the output."""
-        query = self.query
-        if self.prints_all(len(ids)) and (query.sort or (doubts and len(ids) <= _FEW_ROWS)):
-            fields = self._fields_with(*(term.index.field for term, _ in doubts), *filter(None, [query.sort]))
-            if len(ids) * len(fields) <= _MOST_CELLS_HELD:
-                self.cells.hold(ids, fields)
-
-    def _fields_with(self, *others: str) -> list[str]:
-        return [*dict.fromkeys([*self.fields, *self.table.mapping.id, *others])]
 
     def _typed(self, texts: list[Column]) -> list[Column]:
         table, fields, values = self.table, self.fields, decode_all(self.table, self.fields, texts)
@@ -245,3 +192,9 @@ class Search:
                 if not term.agrees(texts[at], values[at]):
                     raise damaged(table, f"its index {term.index.name} names a row that doesn't match")
         return values
+
+
+def _sorting_index(table: Table, query: Query) -> IndexLayout | None:
+    id = table.mapping.id
+    field = query.sort or (id[0] if len(id) == 1 else None)
+    return next((index for index in table.indexes.values() if index.scored and index.field == field), None)

@@ -15,6 +15,7 @@ from etl.query.vacancies import Vacancy, check_vacancies
 from etl.store.catalog import Catalog, Table
 from etl.store.node import Loan, Node
 from etl.store.server import Server
+from etl.store.sets import SETS
 from etl.store.wire import Command, Disconnected, Refusal, Wire, pack, pack_all, raise_refusal
 
 T = TypeVar("T")
@@ -44,7 +45,14 @@ class _Moved(Exception):
         self.layout = layout
 
 
-_Sent = list[tuple[Wire, Read, str, bool]]
+class _Trip:
+    """Reads that were sent. Each has a wire, table, state key, count of replies, and whether it is first."""
+
+    __slots__ = ("answers", "parts")
+
+    def __init__(self, parts: list[tuple[Wire, Table, str, int, bool]]) -> None:
+        self.parts = parts
+        self.answers: list[list[Any]] = []
 
 
 @lru_cache(maxsize=4096)
@@ -62,75 +70,99 @@ class Snapshot:
         self.vacancies: set[Vacancy] = set()
         """To be checked once the snapshot has ended."""
         self._states: dict[str, Any] = {}
-        self._touched: dict[str, Read] = {}
+        self._touched: dict[str, tuple[Table, int]] = {}
         self._loans: list[Loan] = []
         self._wires: dict[Node, Wire] = {}
-        self._unread: deque[_Sent] = deque()
+        self._unread: deque[_Trip] = deque()
         self._connecting = False
 
-    def run(self, table: Table, partition: int, commands: Sequence[Command]) -> list[Any]:
-        """A pipeline on one partition."""
-        return self.fan_out([Read.of(table, partition, commands)])[0]
+    def exchange(self, table: Table, partition: int, payload: bytes, count: int) -> list[Any]:
+        """The `count` replies to packed commands on one partition. Errors come as `Refusal`s in place."""
+        if self._unread:
+            self._drain()
+        return self._answers(self._send_one(table, partition, payload, count))[0]
 
     def fan_out(self, reads: Sequence[Read], *, check: bool = True) -> list[list[Any]]:
         """Each read's replies, in one round trip. With `check` off, errors come as `Refusal`s in place."""
         self._drain()
-        self._send(reads)
-        return self._receive(check=check)
+        answers = self._answers(self._send(reads))
+        return _checked(answers) if check else answers
 
     def stream(self, batches: Iterable[Sequence[Read]]) -> Iterator[list[list[Any]]]:
-        """`fan_out` for each batch, with the next already at the server. Make no other read meanwhile."""
+        """`fan_out` for each batch, with the next already at the server."""
         self._drain()
         if self.server.keys.cluster:
             self._borrow(set(self.server.primaries()))
-        waiting = 0
+        trips: deque[_Trip] = deque()
         for reads in batches:
-            self._send(reads)
-            if (waiting := waiting + 1) > _BATCHES_AHEAD:
-                waiting -= 1
-                yield self._receive()
-        for _ in range(waiting):
-            yield self._receive()
+            trips.append(self._send(reads))
+            if len(trips) > _BATCHES_AHEAD:
+                yield _checked(self._answers(trips.popleft()))
+        while trips:
+            yield _checked(self._answers(trips.popleft()))
 
-    def _send(self, reads: Sequence[Read]) -> None:
+    def scan(self, table: Table, partition: int, key: str, cursor: int) -> Iterator[list[str]]:
+        """A set's members from `cursor` on. The server gathers each page while the one before is parsed."""
+
+        def ask(cursor: int | None) -> _Trip | None:
+            return self._send_one(table, partition, pack(SETS.read_page(key, cursor)), 1) if cursor else None
+
+        trip = ask(cursor)
+        while trip:
+            wire, _, _, _, first = trip.parts[0]
+            following = ask(wire.peek_cursor()) if [*self._unread] == [trip] and not first else None
+            ((reply,),) = _checked(self._answers(trip))
+            members, cursor, _ = SETS.page(reply, cursor)
+            trip = following or ask(cursor)
+            yield members
+
+    def _send_one(self, table: Table, partition: int, payload: bytes, count: int) -> _Trip:
+        key, state = _state(table, partition)
+        if (node := self.server.node_of(key)) not in self._wires:
+            self._borrow({node})
+        if first := key not in self._touched:
+            self._touched[key] = table, partition
+            payload = state + payload
+        wire = self._wires[node]
+        self._unread.append(trip := _Trip([(wire, table, key, count, first)]))
+        wire.send(payload + state)
+        return trip
+
+    def _send(self, reads: Sequence[Read]) -> _Trip:
         if len(reads) == 1:
-            key, state = _state(reads[0].table, reads[0].partition)
-            if (node := self.server.node_of(key)) not in self._wires:
-                self._borrow({node})
-            wire, first = self._wires[node], key not in self._touched
-            self._touched[key] = reads[0]
-            self._unread.append([(wire, reads[0], key, first)])
-            wire.send(state * first + reads[0].payload + state)
-            return
-        sent: _Sent = []
+            return self._send_one(*reads[0])
+        trip = _Trip([])
         payloads: dict[Wire, list[bytes]] = {}
         states = [_state(read.table, read.partition) for read in reads]
         nodes = [self.server.node_of(key) for key, _ in states]
         self._borrow(set(nodes))
-        for read, (key, state), node in zip(reads, states, nodes, strict=True):
+        for (table, partition, payload, count), (key, state), node in zip(reads, states, nodes, strict=True):
             wire, first = self._wires[node], key not in self._touched
-            self._touched[key] = read
-            payloads.setdefault(wire, []).extend((state * first, read.payload, state))
-            sent.append((wire, read, key, first))
-        self._unread.append(sent)
+            self._touched[key] = table, partition
+            payloads.setdefault(wire, []).extend((state * first, payload, state))
+            trip.parts.append((wire, table, key, count, first))
+        self._unread.append(trip)
         for wire, parts in payloads.items():
             wire.send(b"".join(parts))
+        return trip
 
-    def _receive(self, *, check: bool = True) -> list[list[Any]]:
-        sent = self._unread[0]
-        answers = [wire.read(first + read.replies + 1, check=False) for wire, read, _, first in sent]
+    def _answers(self, trip: _Trip) -> list[list[Any]]:
+        while trip in self._unread:
+            self._receive()
+        return trip.answers
+
+    def _receive(self) -> None:
+        trip = self._unread[0]
+        for wire, _, _, count, first in trip.parts:
+            trip.answers.append(wire.read(first + count + 1, check=False))
         self._unread.popleft()
-        for replies, (_, read, key, first) in zip(answers, sent, strict=True):
+        for replies, (_, table, key, _, first) in zip(trip.answers, trip.parts):  # noqa: B905
             if first:
                 self._states[key] = replies.pop(0)
             before, after = self._states[key], replies.pop()
-            if before != after or isinstance(after, Refusal) or after[0] != read.table.record.layout:
+            if before != after or type(after) is Refusal or after[0] != table.record.layout:
                 raise_refusal((before, after))
-                raise _Moved(read.table.table, layout=after[0] != read.table.record.layout)
-        if check:
-            for replies in answers:
-                raise_refusal(replies)
-        return answers
+                raise _Moved(table.table, layout=after[0] != table.record.layout)
 
     def _drain(self) -> None:
         """Finish a stream that its reader left early."""
@@ -145,7 +177,7 @@ class Snapshot:
             # Borrowing in one order keeps threads from deadlocking on the pools.
             nodes |= self._wires.keys()
             self._release()
-        for node in sorted(nodes - self._wires.keys(), key=id):
+        for node in sorted(nodes - self._wires.keys(), key=id) if len(nodes) > 1 else nodes:
             self._loans.append(loan := node.borrow())
             self._wires[node] = loan.__enter__()
         self._connecting = False
@@ -155,7 +187,7 @@ class Snapshot:
         self._drain()
         if len(self._touched) == len(self.tables) == 1 and not always:
             return
-        reads = [Read(read.table, read.partition, b"", 0) for read in self._touched.values()]
+        reads = [Read(table, partition, b"", 0) for table, partition in self._touched.values()]
         seen = {read.table for read in reads}
         reads += [Read(table, 0, b"", 0) for table in self.tables.values() if table not in seen]
         self.fan_out(reads)
@@ -185,6 +217,12 @@ class Snapshot:
         return result
 
 
+def _checked(answers: list[list[Any]]) -> list[list[Any]]:
+    for replies in answers:
+        raise_refusal(replies)
+    return answers
+
+
 def at_one_instant(catalog: Catalog, names: Sequence[str], work: Callable[[Snapshot], T]) -> T:
     """What `work` returns when the named tables held still while it read them.
 
@@ -196,7 +234,9 @@ def at_one_instant(catalog: Catalog, names: Sequence[str], work: Callable[[Snaps
     deadline = pause = 0.0
 
     def attempt() -> T:
-        tables = {name: (catalog.readable if name == outdated else catalog.cached)(name) for name in names}
+        tables = {}
+        for name in names:
+            tables[name] = catalog.readable(name) if name == outdated else catalog.cached(name)
         return Snapshot(server, tables)._attempt(work)
 
     while True:

@@ -149,6 +149,16 @@ class ValueTerm(Term):
             return Members([*dict.fromkeys(found.ids)], found.doubtful)
         return found
 
+    @property
+    def is_one_key(self) -> bool:
+        """Whether each partition's rows are just those of one key."""
+        return self.probes == 1 and not self.shared
+
+    def batches(self) -> Iterator[list[str]]:
+        """Its keys' ids as they come. One can come twice."""
+        pages = self.reader.pages(self.index.kind, [*self.keys])
+        return (self.reader.ids_of(self.index, key[0], members) for key, members in pages)
+
     def probe(self, ids: list[str]) -> Members:
         found = Members([], [])
         verb = self.index.kind.probe or ""

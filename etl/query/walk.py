@@ -2,15 +2,11 @@
 
 import math
 from bisect import bisect_left
-from itertools import compress
-from operator import eq, itemgetter, neg
-from typing import Any
+from operator import itemgetter, neg
 
-from etl.query.fetch import Cells
 from etl.query.find import Doubts, Finder
-from etl.query.order import around_page, value_ranks
+from etl.query.order import around_page
 from etl.query.plan import Walk
-from etl.query.ranges import is_exact
 from etl.query.reader import Placed, Reader
 from etl.store.kinds import PAGE
 from etl.store.layout import IndexLayout
@@ -38,8 +34,8 @@ def jumps(walk: Walk, start: int) -> bool:
 class Walker:
     """Scores are negated when descending, so that the walk always goes from low to high."""
 
-    def __init__(self, reader: Reader, finder: Finder, cells: Cells, walk: Walk, *, descending: bool) -> None:
-        self._reader, self._finder, self._cells = reader, finder, cells
+    def __init__(self, reader: Reader, finder: Finder, walk: Walk, *, descending: bool) -> None:
+        self._reader, self._finder = reader, finder
         self._walk = walk
         self._descending = descending
         self._next = dict.fromkeys(reader.partitions, 0)
@@ -79,18 +75,6 @@ class Walker:
             return None
         scores, before = around_page([*passed], [*passed.values()], start - skipped, stop - skipped)
         return scores, skipped + before
-
-    def break_ties(self, scores: dict[str, float]) -> dict[str, Any]:
-        """Sort keys, with the field read for the rows that share a score which different values can have."""
-        index, ordered = self._walk.index, [*scores.values()]
-        shared = {s for s in set(compress(ordered, map(eq, ordered, ordered[1:]))) if not is_exact(index, s)}
-        tied = [*compress(scores, map(shared.__contains__, ordered))]
-        (texts,) = self._cells.columns(tied, [index.field]) if tied else [[]]
-        if len(set(texts)) == len(shared):
-            return scores
-        ranks = value_ranks(self._reader.table, index.field, texts, descending=self._descending)
-        rank_of = dict(zip(tied, ranks, strict=True))
-        return {id: (score, rank_of.get(id, 0)) for id, score in scores.items()}
 
     def _advance(self, count: int) -> tuple[list[tuple[float, str]], float]:
         """The next entries of every partition, and the least score that an unread entry can have."""

@@ -8,9 +8,8 @@ from etl.mapping.stored import DECODERS, Row
 from etl.query.snapshot import Read, Snapshot, at_one_instant
 from etl.query.vacancies import damaged
 from etl.rows.arguments import Id, id_named
-from etl.rows.transaction import checked
 from etl.store.catalog import Catalog, Table
-from etl.store.wire import Command, Disconnected, Refusal, pack, pack_all
+from etl.store.wire import Command, Disconnected, Refusal, pack, pack_all, unless_wrong_type
 
 
 class Getter:
@@ -88,7 +87,7 @@ class Reader:
             for id, partition in zip(ids, partitions, strict=True):
                 batch.setdefault(partition, []).extend(getter.commands(id, partition))
             answers = snapshot.fan_out([Read.of(table, *part) for part in batch.items()], check=False)
-            replies = dict(zip(batch, map(iter, map(checked, answers)), strict=True))
+            replies = dict(zip(batch, map(iter, map(unless_wrong_type, answers)), strict=True))
             return [
                 getter.row(id, next(replies[p]), next(replies[p]))
                 for id, p in zip(ids, partitions, strict=True)

@@ -12,7 +12,7 @@ from etl.errors import BusyError, ServerError
 from etl.rows.directory import Directory
 from etl.store.catalog import Catalog, Table
 from etl.store.node import Node
-from etl.store.wire import Command, Disconnected, Refusal, Wire, pack_all, raise_refusal
+from etl.store.wire import Command, Disconnected, Refusal, Wire, pack_all, raise_refusal, unless_wrong_type
 from etl.store.writer_keys import fence_key
 
 Batch = dict[int, list[Command]]
@@ -197,20 +197,13 @@ class Watched(Transaction):
         wires = [(self._wire(partition), partition, commands) for partition, commands in batch.items()]
         for wire, _, commands in wires:
             wire.send(pack_all(commands))
-        return {partition: checked(wire.read(len(c), check=False)) for wire, partition, c in wires}
+        return {partition: unless_wrong_type(wire.read(len(c), check=False)) for wire, partition, c in wires}
 
     def _wire(self, partition: int) -> Wire:
         node = self._server.node_of(self.table.state_key(partition))
         if node not in self._wires:
             raise Refusal("TRYAGAIN the cluster has a new primary")
         return self._wires[node]
-
-
-def checked(replies: list[Any]) -> list[Any]:
-    """Raise any refusal but that of a key's type, which the caller explains."""
-    if Refusal in set(map(type, replies)):
-        raise_refusal([r for r in replies if isinstance(r, Refusal) and r.code != "WRONGTYPE"])
-    return replies
 
 
 def _take(replies: list[Any], count: int) -> list[Any]:

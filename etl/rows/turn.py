@@ -7,10 +7,10 @@ from typing import Self
 
 from etl.errors import ServerError
 from etl.rows.directory import Directory
-from etl.rows.transaction import Batch, Conflict, Replies, Transaction, checked
+from etl.rows.transaction import Batch, Conflict, Replies, Transaction
 from etl.store.catalog import Catalog, Table
 from etl.store.server import Request
-from etl.store.wire import Command
+from etl.store.wire import Command, unless_wrong_type
 from etl.store.writer_keys import fence_key, turn_key
 
 _TURN_MILLISECONDS = 5_000
@@ -78,7 +78,9 @@ class Turn(Transaction):
 
     def _exchange(self, batch: Batch) -> Replies:
         requests = [Request.of(self._fences[partition], commands) for partition, commands in batch.items()]
-        return dict(zip(batch, map(checked, self._server.fan_out(requests, check=False)), strict=True))
+        return dict(
+            zip(batch, map(unless_wrong_type, self._server.fan_out(requests, check=False)), strict=True)
+        )
 
     def _renew(self) -> None:
         while not self._over.wait(_RENEW_SECONDS):

@@ -13,11 +13,27 @@ from etl.store.wire import Disconnected, Wire
 
 _CONNECT_SECONDS = 5.0
 
-_Pool = queue.LifoQueue[Wire | None]
+
+class _Pool:
+    """The last wire returned is lent first, so a quiet program keeps one connection."""
+
+    def __init__(self, size: int) -> None:
+        self.process = os.getpid()
+        self.idle: list[Wire] = []
+        self.permits: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(size):
+            self.permits.put(None)
+
+    def take_idle(self) -> Wire | None:
+        try:
+            wire = self.idle.pop()
+        except IndexError:
+            return None
+        return wire if wire.is_idle() else None
 
 
 class Node:
-    """The pool is a queue of `Wire`s: redis-py's own takes longer to lend one than a small query takes."""
+    """It has a pool of its own: redis-py's takes longer to lend one than a small query takes."""
 
     def __init__(self, settings: Settings, *, pool_size: int, timeout: float) -> None:
         self.address = address_of(settings)
@@ -33,23 +49,24 @@ class Node:
         self._connection_class = self._settings.pop("connection_class", redis.Connection)
         self._pool_size: int = self._settings.pop("max_connections", pool_size)
         self._timeout: float = self._settings.pop("timeout", timeout)
-        self._start_pool()
+        self._pool = _Pool(self._pool_size)
 
     def borrow(self) -> "Loan":
         """A pooled connection for the length of a `with` block. Read every reply before leaving it."""
-        if self._process != os.getpid():
-            self._start_pool()
+        if self._pool.process != os.getpid():
+            # A forked process must not share its parent's connections.
+            self._pool = _Pool(self._pool_size)
         pool = self._pool
         try:
-            wire = pool.get(timeout=self._timeout)
+            pool.permits.get(timeout=self._timeout)
         except queue.Empty:
             raise ServerError(
                 f"every connection to {self.address} is in use", hint="Raise pool_size."
             ) from None
         try:
-            return Loan(pool, wire if wire and wire.is_idle() else self.open())
+            return Loan(pool, pool.take_idle() or self.open())
         except BaseException:
-            pool.put(None)
+            pool.permits.put(None)
             raise
 
     def open(self) -> Wire:
@@ -62,16 +79,8 @@ class Node:
         return Wire(connection, self.address)
 
     def close(self) -> None:
-        for wire in list(self._pool.queue):
-            if wire:
-                wire.close()
-
-    def _start_pool(self) -> None:
-        """A forked process must not share its parent's connections."""
-        pool = _Pool()
-        for _ in range(self._pool_size):
-            pool.put(None)
-        self._pool, self._process = pool, os.getpid()
+        for wire in list(self._pool.idle):
+            wire.close()
 
     def _explain(self, error: Exception) -> EtlError:
         password = self._settings.get("password")
@@ -102,4 +111,5 @@ class Loan:
         if error_type:
             # It may have unread replies, or an open WATCH.
             self._wire.close()
-        self._pool.put(self._wire)
+        self._pool.idle.append(self._wire)
+        self._pool.permits.put(None)

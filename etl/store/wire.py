@@ -1,8 +1,11 @@
 """One connection that takes ready bytes, and never retries or reconnects."""
 
+import re
 import select
 import socket
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import hiredis
@@ -14,6 +17,7 @@ Command = tuple[str | bytes | int | float, ...]
 
 _pack_command: Callable[[Any], bytes] = hiredis.pack_command
 _READ_SIZE = 1 << 18
+_SCAN_HEAD = re.compile(rb"\*2\r\n\$\d+\r\n(\d+)\r\n\*(\d+)\r\n")
 _CLUSTER_CODES = {"MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN"}
 _HINTS = {
     "NOPERM": "Grant it to this user; docs/operations.md lists the least ACL for each job.",
@@ -64,17 +68,29 @@ def pack_each(verb: str, keys: Sequence[str], arguments: Sequence[str] = ()) -> 
     """`verb key arguments…` for every key. Far quicker than packing one command at a time."""
     if not keys:
         return b""
-    head = f"*{len(arguments) + 2}\r\n${len(verb)}\r\n{verb}\r\n"
-    tail = "".join([f"${len(argument.encode())}\r\n{argument}\r\n" for argument in arguments])
     if not "".join(keys).isascii():
         return pack_all((verb, key, *arguments) for key in keys)
-    return (head + (tail + head).join([f"${len(key)}\r\n{key}\r\n" for key in keys]) + tail).encode()
+    head, tail = _around_key(verb, tuple(arguments))
+    return (head + (tail + head).join([f"{len(key)}\r\n{key}" for key in keys]) + tail).encode()
+
+
+@lru_cache(maxsize=1024)
+def _around_key(verb: str, arguments: tuple[str, ...]) -> tuple[str, str]:
+    tail = "".join([f"${len(argument.encode())}\r\n{argument}\r\n" for argument in arguments])
+    return f"*{len(arguments) + 2}\r\n${len(verb)}\r\n{verb}\r\n$", f"\r\n{tail}"
 
 
 def raise_refusal(replies: Sequence[Any]) -> None:
     """Raise the first error among `replies`."""
     if Refusal in set(map(type, replies)):
         raise next(reply for reply in replies if isinstance(reply, Refusal))
+
+
+def unless_wrong_type(replies: list[Any]) -> list[Any]:
+    """Raise any refusal but that of a key's type, which stays in place for the caller to explain."""
+    if Refusal in set(map(type, replies)):
+        raise_refusal([r for r in replies if isinstance(r, Refusal) and r.code != "WRONGTYPE"])
+    return replies
 
 
 def new_reader() -> hiredis.Reader:
@@ -112,17 +128,31 @@ class Wire:
 
     def read(self, count: int, *, check: bool = True) -> list[Any]:
         """The next `count` replies. With `check` off, an error is returned as a `Refusal` in its place."""
-        replies: list[Any] = []
-        gets = self._reader.gets
-        while (missing := count - len(replies)) > 0:
-            for _ in range(missing):
-                if (reply := gets()) is Ellipsis:
-                    self._reader.feed(self.receive())
-                    break
-                replies.append(reply)
+        reader = self._reader
+        replies = [*islice(iter(reader.gets, ...), count)]
+        while len(replies) < count:
+            reader.feed(self.receive())
+            replies += islice(iter(reader.gets, ...), count - len(replies))
         if check:
             raise_refusal(replies)
         return replies
+
+    def peek_cursor(self) -> int | None:
+        """Wait for all of a scan's reply, which is due next, and give its cursor ahead of parsing it.
+
+        None where that doesn't show: the reply is an error, or some of it has come already.
+        """
+        if self._reader.has_data():
+            return None
+        self._reader.feed(data := self.receive())
+        if not (head := _SCAN_HEAD.match(data)):
+            return None
+        # The server would run a next command before it had sent the rest.
+        lines = 4 + 2 * int(head[2]) - data.count(b"\n")
+        while lines > 0:
+            self._reader.feed(data := self.receive())
+            lines -= data.count(b"\n")
+        return int(head[1])
 
     def is_idle(self) -> bool:
         """Whether it is open with nothing to read. One that the server has closed has its end to read."""

@@ -6,7 +6,8 @@ import pytest
 import etl
 from etl.query.model import Condition, Interval, Query
 from etl.query.search import Search
-from etl.query.snapshot import Snapshot, at_one_instant
+from etl.query.snapshot import at_one_instant
+from etl.store.wire import Wire
 from tests.support import on_both, write
 
 
@@ -111,8 +112,8 @@ def test_a_query_as_data_can_name_ids(people):
 )
 def test_a_small_query_is_two_round_trips(people, monkeypatch, filters, options):
     people.count("people")
-    sent, send = [], Snapshot._send
-    monkeypatch.setattr(Snapshot, "_send", lambda self, reads: (sent.append(reads), send(self, reads)))
+    sent, send = [], Wire.send
+    monkeypatch.setattr(Wire, "send", lambda self, payload: (sent.append(payload), send(self, payload)))
     assert people.query("people", filters, **options)
     assert len(sent) == 2
 
@@ -142,8 +143,10 @@ def test_counts_read_sizes_and_no_rows(big, calls):
     [
         ({"half": "a", "few": "f2"}, {}, "SINTER HMGET"),
         ({"few": "f2", "not-half": "b"}, {}, "SDIFF HMGET"),
-        ({"half": "a", "n": "1..9"}, {}, "ZRANGEBYSCORE SMISMEMBER HMGET"),
-        ({"few": "f2", "n": "1.."}, {}, "SSCAN ZMSCORE HMGET"),
+        ({"half": "a", "n": "1..200"}, {}, "ZRANGEBYSCORE SMISMEMBER HMGET"),
+        ({"few": "f2", "n": "1.."}, {"limit": 5}, "SSCAN ZMSCORE HMGET"),
+        ({"few": "f2", "n": "1.."}, {}, "SSCAN HMGET HMGET"),
+        ({"few": "f2"}, {"sort": "n", "limit": 5}, "SSCAN ZMSCORE HMGET"),
         ({"half": "a"}, {"sort": "-n", "limit": 5}, "ZRANGE SMISMEMBER HMGET"),
     ],
 )

@@ -87,11 +87,11 @@ SHAPES = {
 # Small limits send a small table down the paths that large ones take.
 TUNINGS = [
     {},
-    {"store.kinds.PAGE": 7, "query.ranges.PAGE": 7, "query.walk.PAGE": 7, "query.order.RUN": 20},
+    {"store.kinds.PAGE": 7, "query.ranges.PAGE": 7, "query.walk.PAGE": 7, "query.whole.RUN": 20},
     {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan._READ": 9, "query.walk._JUMP_FROM": 1},
     {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan.JOIN_MOST": 0, "query.plan._FIELD": 0.01},
     {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan._FIELD": 99, "query.walk._SPARE": 1},
-    {"query.walk._JUMP_FROM": 1, "query.order.RUN": 20, "query.order._BLOCK": 3, "query.search._FEW_ROWS": 0},
+    {"query.walk._JUMP_FROM": 1, "query.whole.RUN": 20, "query.whole._BLOCK": 3, "query.paging.MOST_HELD": 0},
 ]
 
 

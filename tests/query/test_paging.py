@@ -21,8 +21,8 @@ def test_a_whole_table_is_merged_from_runs_in_id_order(store, monkeypatch, parts
     mapping = f"{{table: t, id: [{', '.join('ab'[:parts])}], fields: {{a: {{}}, b: {{}}}}}}"
     store.load(write("t.csv", "a,b\n" + rows), mapping=write("t.yaml", mapping))
     monkeypatch.setattr("etl.store.kinds.PAGE", 50)
-    monkeypatch.setattr("etl.query.order.RUN", 100)
-    monkeypatch.setattr("etl.query.order._BLOCK", 17)
+    monkeypatch.setattr("etl.query.whole.RUN", 100)
+    monkeypatch.setattr("etl.query.whole._BLOCK", 17)
     assert [(row["a"], row["b"]) for row in store.iter_query("t")] == ids
     assert store.query_ids("t", offset=40, limit=25) == [":".join(id[:parts]) for id in ids[40:65]]
 
@@ -57,7 +57,7 @@ def test_pages_of_many_ids_and_of_repeated_walks(store, monkeypatch):
     """
     rows = "".join(f"{id},a,{id % 97}\n" for id in ids)
     store.load(write("t.csv", "id,k,p\n" + rows), mapping=write("t.yaml", mapping))
-    monkeypatch.setattr("etl.query.order._MANY", 10)
+    monkeypatch.setattr("etl.query.near.MANY", 10)
     for offset, limit in product((0, 7, 600, 1190, 5000), (1, 20, 3)):
         page = slice(offset, offset + limit)
         for sort, key in ((None, None), ("p", lambda id: id % 97), ("-p", lambda id: -(id % 97))):
