@@ -12,13 +12,7 @@ from etl.mapping.check_keys import index_faults, key_faults
 from etl.mapping.delimiters import checked_delimiter
 from etl.mapping.durations import parse_duration
 from etl.mapping.encodings import checked_encoding
-from etl.mapping.faults import (
-    Fault,
-    Place,
-    spelled,
-    table_name_faults,
-    unknown_field_faults,
-)
+from etl.mapping.faults import Fault, Place, spelled, table_name_faults, unknown_field_faults
 from etl.mapping.headers import header_key
 from etl.mapping.model import CsvOptions, Field, FieldType, Mapping
 from etl.mapping.order import value_order

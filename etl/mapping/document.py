@@ -2,29 +2,20 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
 from etl.errors import UsageError, quoted
+from etl.mapping.tree import MOST_BYTES, QUOTING_HINT, Node
 
-MOST_BYTES = 1_000_000
 MOST_DEPTH = 16
 MOST_VALUES = 200_000
 """Keys and values, counting those that aliases repeat."""
 
-QUOTING_HINT = "Put text in quotes if it holds any of , : # { } [ ] or starts with a symbol."
-
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _MERGE_KEY = "<<"
 _CURLY_QUOTES = ("“", "”", "„", "‘", "’")
-
-
-class Node(NamedTuple):
-    value: "str | list[Node] | dict[str, Node] | None"
-    """None where nothing is written."""
-    line: int
-    """For a key's value, the line of the key."""
 
 
 def read_document(text: str, file: str) -> Node:

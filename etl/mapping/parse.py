@@ -11,9 +11,9 @@ import msgspec
 
 from etl.errors import UsageError, quoted
 from etl.mapping.check import faults
-from etl.mapping.document import MOST_BYTES, QUOTING_HINT, Node, read_document
 from etl.mapping.faults import Place, choices_hint, spelled
 from etl.mapping.model import Mapping
+from etl.mapping.tree import MOST_BYTES, QUOTING_HINT, Node
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _INIT_HINT = "`etl init FILE` writes a mapping to start from."
@@ -36,6 +36,8 @@ def read_mapping(path: Path) -> Mapping:
 
 def parse_mapping(text: str, file: str) -> Mapping:
     """`file` is the name that errors give."""
+    from etl.mapping.document import read_document
+
     _check_size(len(text), file)
     # Cells are NFC, so names and values that are compared with them must be.
     root = read_document(unicodedata.normalize("NFC", text), file)
