@@ -10,6 +10,8 @@ from contextlib import suppress
 from datetime import datetime, time, timedelta, tzinfo
 from typing import Any
 
+import msgspec
+
 from etl.mapping.model import Field, Mapping
 from etl.mapping.numbers import MARKS, STORED_INT, read_number
 from etl.mapping.stored import DECODERS
@@ -119,6 +121,11 @@ def default_value(field: Field, mapping: Mapping) -> str | None:
     """The stored text of `default`."""
     text = unicodedata.normalize("NFC", field.default or "").strip()
     return read_value(text, field, mapping) if text else None
+
+
+def canonical(field: Field) -> Field:
+    """The field, for values that no file spelled."""
+    return msgspec.structs.replace(field, format=None, decimal=".")
 
 
 def declared_format(field: Field, mapping: Mapping) -> str | None:

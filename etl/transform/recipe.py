@@ -4,10 +4,8 @@ import graphlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from etl.errors import UsageError, suggestion
-from etl.mapping.model import Field, Mapping
+from etl.mapping.model import Mapping
 
 if TYPE_CHECKING:
     from etl.transform.expression import Expression
@@ -61,11 +59,6 @@ class Recipe:
 
         types = tuple((name, field.type) for name, field in self.mapping.fields.items())
         return compiled(text, f"{key} of {self.mapping.table}", types, condition=key == "where")
-
-
-def canonical(field: Field) -> Field:
-    """The field, for values that no file spelled."""
-    return msgspec.structs.replace(field, format=None, decimal=".")
 
 
 def not_loaded(mapping: Mapping, name: str, table: str) -> UsageError:
