@@ -13,6 +13,7 @@ from etl.extract.model import ReadOptions
 from etl.extract.paths import find_files
 from etl.extract.reader import Reader
 from etl.mapping.model import Mapping
+from etl.progress import Progress
 from etl.store.catalog import Record
 
 
@@ -50,6 +51,7 @@ def match_files(
     *,
     private: bool,
     engine: Engine,
+    progress: Progress | None = None,
 ) -> list[Match]:
     """A match for each table. Of delimited files, only the headers are read."""
     if options.files not in (None, "latest", "parts"):
@@ -58,7 +60,7 @@ def match_files(
     choices: dict[str, Choice] = {}
     readers: dict[str, list[Reader]] = {}
     for file in find_files(paths, engine, private=private):
-        reader = Reader(engine, file, options)
+        reader = Reader(engine, file, options, progress)
         choice = mappings.choose(reader)
         choices.setdefault(choice.table, choice)
         readers.setdefault(choice.table, []).append(reader)

@@ -64,7 +64,7 @@ def read_match(
 
 def read_file(engine: Engine, path: str | Path, options: ReadOptions, progress: Progress) -> Cells:
     """One file with no mapping: every column is a field of its own name."""
-    reader = one_reader(engine, path, options)
+    reader = one_reader(engine, path, options, progress)
     _check_own_header(reader)
     cells = reader.read(None, progress)
     ignored = _empty_unnamed(engine, reader, None, cells)
@@ -78,11 +78,11 @@ def _given_delimiter(options: ReadOptions) -> str | None:
     return given if given and given not in DELIMITERS else None
 
 
-def one_reader(engine: Engine, path: str | Path, options: ReadOptions) -> Reader:
+def one_reader(engine: Engine, path: str | Path, options: ReadOptions, progress: Progress) -> Reader:
     files = find_files([path], engine, private=False)
     if len(files) > 1:
         raise UsageError(f"the folder has {len(files)} files", file=str(path), hint="Name one of them.")
-    return Reader(engine, files[0], options)
+    return Reader(engine, files[0], options, progress)
 
 
 def _check(reader: Reader, match: Match, *, merge: bool) -> None:

@@ -29,12 +29,15 @@ from etl.progress import Progress
 
 
 class Reader:
-    def __init__(self, engine: Engine, file: InputFile, options: ReadOptions) -> None:
+    def __init__(
+        self, engine: Engine, file: InputFile, options: ReadOptions, progress: Progress | None = None
+    ) -> None:
         self.file = file
         self.is_rejects = names.is_rejects(file.name)
         self.notes: list[str] = []
         self._engine = engine
         self._options = options
+        self._progress = progress or Progress()
         self._samples: dict[tuple[str, str | None], list[Sample]] = {}
         self._last_shape: tuple[Mapping | None, Shape] | None = None
 
@@ -118,8 +121,9 @@ class Reader:
     @functools.cached_property
     def _converted(self) -> Text:
         assert self.source
-        job = Conversion(self._engine, self.text(None), self._engine.path(".csv"), self.notes)
-        importlib.import_module(f"etl.extract.sources.{self.source.module}").convert(job)
+        with self._progress.stage(f"converting {self.file.name}") as advance:
+            job = Conversion(self._engine, self.text(None), self._engine.path(".csv"), self.notes, advance)
+            importlib.import_module(f"etl.extract.sources.{self.source.module}").convert(job)
         return Text(InputFile.at(job.target, self.file.name), bad_byte_hint="Remove it from the value.")
 
     def _shape(self, mapping: Mapping | None) -> Shape:

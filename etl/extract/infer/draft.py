@@ -23,7 +23,7 @@ def write_draft(
 ) -> tuple[Path, Mapping, tuple[str, ...]]:
     """The file written, its mapping, and notes on what was chosen."""
     with Engine() as engine:
-        reader = one_reader(engine, path, options)
+        reader = one_reader(engine, path, options, progress)
         file = reader.file
         if options.table is None and file.piped:
             raise UsageError("piped input has no name", hint="Name the table with --table NAME.")

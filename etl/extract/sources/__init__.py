@@ -3,12 +3,15 @@
 To add one, list it in `SOURCES`, and give its module `convert(job: Conversion) -> None`.
 """
 
+import csv
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from etl.engine import Engine
     from etl.extract.text import Text
+    from etl.progress import Advance
 
 
 class Source(NamedTuple):
@@ -26,6 +29,14 @@ class Conversion(NamedTuple):
     target: Path
     """The CSV file to write: UTF-8, commas, and a record for each line or row of the source."""
     notes: list[str]
+    advance: "Advance"
+
+    def write(self, rows: Iterable[Iterable[object]]) -> None:
+        with self.target.open("w", encoding="utf-8", newline="") as target:
+            write_row = csv.writer(target).writerow
+            for row in rows:
+                write_row(row)
+                self.advance(1)
 
 
 JSON_LINES = Source("jsonl", (".jsonl", ".ndjson"), (b'{"', b'{ "', b"[{", b"{\n", b"[\n"), own_header=True)

@@ -1,6 +1,5 @@
 """Spreadsheets, read by python-calamine."""
 
-import csv
 import re
 import zipfile
 import zlib
@@ -53,9 +52,7 @@ def convert(job: Conversion) -> None:
             file=file.name,
             hint="Save it again as xlsx or CSV, without a password. Unpack a zip archive first.",
         ) from None
-    with job.target.open("w", encoding="utf-8", newline="") as target:
-        if sheet:
-            csv.writer(target).writerows(map(_text, row) for row in sheet.iter_rows())
+    job.write(map(_text, row) for row in (sheet.iter_rows() if sheet else ()))
     if sheet and len(names) > 1:
         job.notes.append(f"{file.name} has {len(names)} sheets; only {quoted(sheet.name)} was read")
 

@@ -1,8 +1,8 @@
 """JSON Lines: one object a line. Numbers keep their digits, and nested values become JSON text."""
 
-import csv
 from collections.abc import Collection, Iterator
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -24,13 +24,11 @@ def convert(job: Conversion) -> None:
             raise DataError(
                 limits.TOO_MANY_COLUMNS, file=job.text.file.name, line=line, hint="Export fewer keys."
             )
-    with job.target.open("w", encoding="utf-8", newline="") as target:
-        writer = csv.writer(target)
-        writer.writerow(names)
-        writer.writerows(
-            [value if type(value) is str else _text(value) for value in map(row.get, names)]
-            for _, row in _objects(job.text)
-        )
+    rows = (
+        [value if type(value) is str else _text(value) for value in map(row.get, names)]
+        for _, row in _objects(job.text)
+    )
+    job.write(chain([names], rows))
 
 
 def refuse_missing_keys(text: Text, keys: Collection[str], op: str | None, deletes: Collection[str]) -> None:
