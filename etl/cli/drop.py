@@ -3,14 +3,14 @@
 import click
 
 from etl.cli.connecting import open_store
-from etl.cli.options import quiet_option, server_options
+from etl.cli.options import quiet_option, server_options, table_argument
 from etl.cli.stopping import stoppable
 from etl.cli.terminal import can_ask, confirm, echo
 from etl.errors import GuardError, counted
 
 
 @click.command()
-@click.argument("table")
+@table_argument
 @click.option("--yes", "-y", is_flag=True, help="Don't ask.")
 @quiet_option
 @server_options

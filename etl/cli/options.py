@@ -30,6 +30,13 @@ def number_option(name: str, help: str, *, least: int = 0, default: int | None =
     return click.option(name, type=number, default=default, metavar="N", help=help)
 
 
+def complete_tables(ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
+    from etl.cli.query.completion import loaded_mappings
+
+    return [name for name in loaded_mappings(ctx) if name.startswith(start)]
+
+
+table_argument = click.argument("table", shell_complete=complete_tables)
 quiet_option = click.option("--quiet", "-q", is_flag=True, help="Print nothing on success.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print each summary as a line of JSON.")
 force_option = click.option(
@@ -52,7 +59,9 @@ source_options = combined(
     click.option(
         "--mapping", type=click.Path(readable=False), metavar="FILE", help="The YAML mapping to use."
     ),
-    click.option("--table", metavar="NAME", help="The table that the files are for."),
+    click.option(
+        "--table", metavar="NAME", shell_complete=complete_tables, help="The table that the files are for."
+    ),
     click.option("--merge", is_flag=True, help="The files hold changes, not whole tables."),
     click.option(
         "--files", type=click.Choice(["latest", "parts"]), help="What several files for one table are."

@@ -3,7 +3,7 @@
 import click
 
 from etl.cli.connecting import open_store
-from etl.cli.options import force_option, pairs_of, server_options
+from etl.cli.options import force_option, pairs_of, server_options, table_argument
 from etl.cli.output import output_options, print_rows
 from etl.cli.terminal import say
 from etl.errors import counted
@@ -11,7 +11,7 @@ from etl.rows.arguments import missing_rows
 
 
 @click.command(short_help="Print rows by id.")
-@click.argument("table")
+@table_argument
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @output_options
 @server_options
@@ -33,7 +33,7 @@ def get(
 
 
 @click.command(short_help="Add or change one row.")
-@click.argument("table")
+@table_argument
 @click.argument("values", metavar="FIELD=VALUE...", nargs=-1, required=True)
 @click.option("--incr", multiple=True, metavar="FIELD=N", help="Add N to a number; N may be negative.")
 @force_option
@@ -62,7 +62,7 @@ def put(
 
 
 @click.command(short_help="Delete rows by id.")
-@click.argument("table")
+@table_argument
 @click.argument("ids", metavar="ID...", nargs=-1, required=True)
 @force_option
 @server_options

@@ -7,7 +7,7 @@ import msgspec
 
 from etl.cli.connecting import open_store
 from etl.cli.metrics import OUTCOMES, metrics
-from etl.cli.options import json_option, server_options
+from etl.cli.options import complete_tables, json_option, server_options
 from etl.cli.output import print_rows
 from etl.cli.terminal import echo, say, until_pipe_closes
 from etl.errors import EXIT_UNHEALTHY, UsageError
@@ -17,7 +17,7 @@ from etl.mapping.durations import format_duration
 
 
 @click.command()
-@click.argument("tables", nargs=-1, metavar="[TABLE]...")
+@click.argument("tables", nargs=-1, metavar="[TABLE]...", shell_complete=complete_tables)
 @click.option("--check", is_flag=True, help="Exit 7 if a table has failed or is overdue, or there is none.")
 @click.option("--max-age", metavar="TIME", help="Overdue after this long. [default: the mapping's max_age]")
 @json_option

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from etl.cli.connecting import open_store
-from etl.cli.options import number_option, server_options
+from etl.cli.options import complete_tables, number_option, server_options
 from etl.cli.terminal import echo, say
 from etl.cli.winding_down import winding_down_on_signal
 from etl.errors import ServerError, UsageError
@@ -18,7 +18,7 @@ from etl.streams.model import Gap
 
 
 @click.command()
-@click.argument("table", required=False)
+@click.argument("table", required=False, shell_complete=complete_tables)
 @click.option("--keys", "pattern", metavar="PATTERN", help="Watch the keys that fit, instead of a table.")
 @click.option("--group", metavar="NAME", help="Remember the place under this name, and resume from it.")
 @click.option("--from-start", is_flag=True, help="Begin at the oldest change kept, rather than now.")

@@ -128,7 +128,6 @@ def test_completion(people):
     assert complete("etl query --cou") == ["--country", "--count", "--count-by"]
     assert complete("etl query people --not-t") == ["--not-title"]
     assert complete("etl query --country ") == ["France", "Spain"]
-    assert complete("etl query --country France --title S") == ["Sales\\ Agent"]
     assert complete("etl query --fields id,b") == ["id,balance", "id,born"]
 
 

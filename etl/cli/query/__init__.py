@@ -8,9 +8,9 @@ from itertools import islice
 import click
 
 from etl.cli.connecting import open_store
-from etl.cli.options import number_option, server_options
+from etl.cli.options import complete_tables, number_option, server_options
 from etl.cli.output import counts, output_options, print_bytes, render, terminal_width
-from etl.cli.query.completion import complete_fields, complete_tables
+from etl.cli.query.completion import complete_fields
 from etl.cli.query.flags import FlagCommand
 from etl.cli.query.line import line_of
 from etl.cli.terminal import escaped, say

@@ -33,10 +33,6 @@ def index_flags(ctx: click.Context) -> list[click.Option]:
     ]
 
 
-def complete_tables(ctx: click.Context, _param: click.Parameter, start: str) -> list[str]:
-    return [name for name in _mappings(ctx) if name.startswith(start)]
-
-
 def complete_fields(ctx: click.Context, param: click.Parameter, start: str) -> list[str]:
     cut = start.rfind(",") + 1 if param.name == "fields" else start.startswith("-")
     names = {
@@ -61,11 +57,16 @@ def _complete_values(index: str, ctx: click.Context, _param: click.Parameter, st
     values = [value for value in _quietly(ctx, read) or () if value.isprintable()]
     if os.environ.get("_ETL_COMPLETE", "").startswith("bash"):
         # Bash puts a completion on the line as it is, where zsh and fish quote it.
-        return [re.sub(r"[^\w@%+=:,./-]", r"\\\g<0>", value) for value in values]
+        # On the way, the `read` in click's script takes one round of backslashes off.
+        return [_backslashed(_backslashed(value)) for value in values]
     return values
 
 
-def _mappings(ctx: click.Context) -> dict[str, Mapping]:
+def _backslashed(text: str) -> str:
+    return re.sub(r"[^\w@%+=:,./-]", r"\\\g<0>", text)
+
+
+def loaded_mappings(ctx: click.Context) -> dict[str, Mapping]:
     if "etl.query.mappings" not in ctx.meta:
         ctx.meta["etl.query.mappings"] = _quietly(ctx, etl.Store.mappings) or {}
     return dict(ctx.meta["etl.query.mappings"])
@@ -73,7 +74,7 @@ def _mappings(ctx: click.Context) -> dict[str, Mapping]:
 
 def _tables_in_play(ctx: click.Context) -> list[Mapping]:
     named = line_of(ctx).operands[:1]
-    return [mapping for name, mapping in _mappings(ctx).items() if not named or name in named]
+    return [mapping for name, mapping in loaded_mappings(ctx).items() if not named or name in named]
 
 
 def _quietly(ctx: click.Context, read: Callable[[etl.Store], T]) -> T | None:

@@ -1,5 +1,7 @@
 """A command whose flags are a table's indexes, and their help."""
 
+from typing import TYPE_CHECKING
+
 import click
 
 from etl.cli.query.completion import index_flags
@@ -8,6 +10,9 @@ from etl.cli.terminal import escaped
 from etl.errors import EtlError, UsageError
 from etl.mapping.model import Index, Mapping
 from etl.store.kinds import KINDS
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 _HELP_SECONDS = 5.0
 
@@ -31,6 +36,13 @@ class FlagCommand(click.Command):
         if not ctx.resilient_parsing or LINE not in ctx.meta:
             return params
         return [*index_flags(ctx), *params]
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """click takes the start of `--sort -price` for that of an option."""
+        if line_of(ctx).options.get("--sort") == "" and not incomplete.startswith("--"):
+            [sort] = [option for option in self.params if option.name == "sort"]
+            return sort.shell_complete(ctx, incomplete)
+        return super().shell_complete(ctx, incomplete)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for table in line_of(ctx).operands[:1]:

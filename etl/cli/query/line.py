@@ -44,6 +44,7 @@ def sort_words(args: list[str], takes_value: dict[str, bool], *, lenient: bool) 
             # One dash may start a value, as in `--sort -price` or `--balance -5..`; two start the next flag.
             if not words or (words[-1].startswith("--") and words[-1][2:3].isalpha()):
                 if lenient:
+                    line.options[name] = ""
                     continue
                 raise _no_value(name, takes_value)
             value = words.pop()
@@ -70,7 +71,8 @@ def _no_value(name: str, options: dict[str, bool]) -> UsageError:
 
 def connect(ctx: click.Context, timeout: float, *, start: bool) -> etl.Store:
     """The store that the line names."""
-    options = line_of(ctx).options
+    given = {f"--{name}": value for name, value in ctx.params.items()} | line_of(ctx).options
+    options = {name: value for name, value in given.items() if value}
     url = options.get("--url", os.environ.get("REDIS_URL", etl.api.PRIVATE))
     if url == etl.api.PRIVATE:
         from etl.store.private import Site, home
