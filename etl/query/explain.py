@@ -10,7 +10,8 @@ from etl.query.plan import Filter, Source, Walk, join_commands
 from etl.query.ranges import RangeTerm, is_exact
 from etl.query.reader import Placed
 from etl.query.search import Search
-from etl.query.terms import Term, ValueTerm
+from etl.query.terms import Term
+from etl.query.values import ValueTerm
 from etl.query.walk import first_count, jumps, window
 from etl.store.layout import IndexLayout
 from etl.store.sets import SETS

@@ -1,14 +1,16 @@
 """Reads rows' fields, and turns their stored text into values, a column at a time."""
 
+import math
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from functools import lru_cache
-from itertools import chain, islice, repeat
+from itertools import chain, compress, islice, repeat
 from operator import setitem
 from typing import Any
 
 from etl.errors import quoted
+from etl.mapping.model import FieldType
 from etl.mapping.stored import DECODERS, Row
 from etl.query.reader import Reader
 from etl.query.snapshot import Read, Snapshot
@@ -19,6 +21,7 @@ from etl.store.wire import pack_each, raise_refusal
 Column = Sequence[Any]
 
 _BATCH_CELLS = 6_000
+_LEAST_BATCH = 40
 _LEAST_PER_PARTITION = 50
 # In a compact hash, HMGET searches from the start for each field.
 _MANY_FIELDS = 32
@@ -47,13 +50,18 @@ class Fetcher:
         self._size = max(_BATCH_CELLS // (len(asked) + 2), _LEAST_PER_PARTITION * len(table.keys.partitions))
 
     def chunks(self, reader: Reader, ids: Iterable[str]) -> Iterable[list[Column]]:
-        if isinstance(ids, list) and 0 < len(ids) <= self._size and len(reader.partitions) == 1:
-            payload = pack_each(self.verb, reader.row_keys(0, ids), self.arguments)
-            raise_refusal(rows := reader.snapshot.exchange(self._table, 0, payload, len(ids)))
-            return [self._columns(ids, rows)]
-        return self._streamed(reader, iter(ids))
+        size = self._size
+        if isinstance(ids, list) and ids and len(reader.partitions) == 1:
+            if len(ids) < 2 * _LEAST_BATCH:
+                payload = pack_each(self.verb, reader.row_keys(0, ids), self.arguments)
+                raise_refusal(rows := reader.snapshot.exchange(self._table, 0, payload, len(ids)))
+                return [self._columns(ids, rows)]
+            # In several batches, the server reads one while we work on another.
+            batches = max(math.isqrt(len(ids) // _LEAST_BATCH), math.ceil(len(ids) / size), 2)
+            size = math.ceil(len(ids) / batches)
+        return self._streamed(reader, iter(ids), size)
 
-    def _streamed(self, reader: Reader, ids: Iterator[str]) -> Iterator[list[Column]]:
+    def _streamed(self, reader: Reader, ids: Iterator[str], size: int) -> Iterator[list[Column]]:
         sent: deque[tuple[list[str], dict[int, list[str]]]] = deque()
 
         def reads(batch: list[str]) -> list[Read]:
@@ -66,7 +74,7 @@ class Fetcher:
                 for p, some in grouped.items()
             ]
 
-        for answers in reader.snapshot.stream(map(reads, iter(lambda: [*islice(ids, self._size)], []))):
+        for answers in reader.snapshot.stream(map(reads, iter(lambda: [*islice(ids, size)], []))):
             batch, grouped = sent.popleft()
             rows = answers[0]
             if len(answers) > 1:
@@ -112,21 +120,26 @@ def decode(table: Table, field: str, texts: Column) -> Column:
 
 
 def decode_all(table: Table, fields: tuple[str, ...], columns: list[Column]) -> list[Column]:
-    if len(columns[0]) > _FEW or not "".join(filter(None, chain(*columns))).isprintable():
-        return [*map(decode, repeat(table), fields, columns)]
-    # One look has cleared every text field.
+    typed, texts = _kinds(table, fields)
     values = columns.copy()
-    for at, field in _not_text(table, fields):
-        values[at] = decode(table, field, columns[at])
+    try:
+        # Nearly always one look clears every text field.
+        "".join(filter(None, chain.from_iterable(compress(columns, texts)))).encode()
+        for at, type in typed:
+            values[at] = _decode(type, columns[at])
+    except (ValueError, ArithmeticError, KeyError):
+        return [*map(decode, repeat(table), fields, columns)]
     return values
 
 
 @lru_cache(maxsize=1024)
-def _not_text(table: Table, fields: tuple[str, ...]) -> list[tuple[int, str]]:
-    return [(at, field) for at, field in enumerate(fields) if table.mapping.fields[field].type != "text"]
+def _kinds(table: Table, fields: tuple[str, ...]) -> tuple[list[tuple[int, FieldType]], list[bool]]:
+    """The place and type of each field that isn't text, and for every field whether it is."""
+    types = [table.mapping.fields[field].type for field in fields]
+    return [pair for pair in enumerate(types) if pair[1] != "text"], [type == "text" for type in types]
 
 
-def _decode(type: Any, texts: Column) -> Column:
+def _decode(type: FieldType, texts: Column) -> Column:
     try:
         joined, nulls = "".join(texts), False
     except TypeError:
@@ -146,7 +159,7 @@ def _decode(type: Any, texts: Column) -> Column:
 
 def as_rows(fields: Sequence[str], columns: Sequence[Column]) -> list[Row]:
     if len(columns[0]) <= _FEW:
-        return [*map(dict, map(zip, repeat(fields), zip(*columns, strict=True)))]
+        return [*map(dict, map(zip, repeat(fields), zip(*columns)))]  # noqa: B905
     # Copies of one dict never grow, and these loops stay in C.
     rows: list[Row] = [*map(dict.copy, repeat(dict.fromkeys(fields), len(columns[0])))]
     for field, column in zip(fields, columns, strict=True):

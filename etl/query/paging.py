@@ -10,7 +10,7 @@ from etl.query.find import Doubts
 from etl.query.order import around_page, in_id_order, in_value_order, value_ranks
 from etl.query.plan import MOST_HELD
 from etl.query.ranges import is_exact
-from etl.query.terms import ValueTerm
+from etl.query.values import ValueTerm
 from etl.query.walk import Walker
 from etl.query.whole import all_ids
 from etl.store.layout import IndexLayout
@@ -25,7 +25,7 @@ _MOST_CELLS_HELD = 500_000
 def page_of(search: "Search", *, fetching: bool) -> tuple[Iterable[str], int]:
     """The ids to print, and how many they are. `fetching` says that their rows will be read too."""
     query, stop = search.query, search.stop
-    if walk := search.walk():
+    if search.sorting_index and (walk := search.walk()):
         walker = Walker(search.reader, search.finder, walk, descending=search.descending)
         if scored := walker.page(query.offset, stop or 0, search.entries_at_hand):
             return _by_score(search, walk.index, *scored, fetching=fetching)

@@ -54,11 +54,16 @@ def parse_flag(
             f"{flag}: a pair could be a range or two values",
             hint="Write a range as text, like '15..20', and several values as a list.",
         )
-    several = not isinstance(given, str | bytes) and isinstance(given, Iterable)
-    texts = [_text(table, flag, value) for value in (given if several else [given])]  # type: ignore[attr-defined]
-    if ranges:
-        return (), tuple([_interval(table, field, flag, text) for text in texts])
-    return tuple([_stored(table, field, flag, text, hint=None) for text in texts]), ()
+    if isinstance(given, (str, bytes)) or not isinstance(given, Iterable):
+        given = (given,)
+    values: list[str] = []
+    intervals: list[Interval] = []
+    for value in given:
+        if ranges:
+            intervals.append(_interval(table, field, flag, _text(table, flag, value)))
+        else:
+            values.append(_stored(table, field, flag, _text(table, flag, value), hint=None))
+    return tuple(values), tuple(intervals)
 
 
 def _text(table: Table, flag: str, value: object) -> str:

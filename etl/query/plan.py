@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from etl.query.ranges import RangeTerm
 from etl.query.reader import Placed, Reader
-from etl.query.terms import Term, ValueTerm
+from etl.query.terms import Term
+from etl.query.values import ValueTerm
 from etl.store.layout import IndexLayout
 
 # What one member costs the server and the client together, in about microseconds.

@@ -98,7 +98,7 @@ class RangeTerm(Term):
         found = Members([], [])
         keys = [(p, self.index.key(p)) for p in {span.partition for span in self.spans}]
         for _, batch, texts in self.reader.probe(self.index.kind.probe or "", keys, ids, self.index):
-            more = self.among(batch, [float(text or "nan") for text in texts])
+            more = self.among([*compress(batch, texts)], [*map(float, filter(None, texts))])
             found.ids.extend(more.ids)
             found.doubtful.extend(more.doubtful)
         return found
@@ -109,7 +109,7 @@ class RangeTerm(Term):
         edges = {end for ends in self.scores for end in compress(ends[:2], ends[2:])}
         return Members(
             [*compress(ids, fits[0] if len(fits) == 1 else map(any, zip(*fits, strict=True)))],
-            [*compress(ids, map(edges.__contains__, scores))],
+            [] if edges.isdisjoint(scores) else [*compress(ids, map(edges.__contains__, scores))],
         )
 
     def measures(self) -> list[Placed]:

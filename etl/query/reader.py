@@ -1,8 +1,8 @@
 """Commands on one table's partitions, within a snapshot."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 from etl.query.snapshot import Read, Snapshot
@@ -75,21 +75,23 @@ class Reader:
     def note_vacancy(self, index: IndexLayout | None, partition: int, value: str | None = "") -> None:
         self.snapshot.vacancies.add(Vacancy(self.table, index, partition, value))
 
-    def pages(self, kind: IndexKind, keys: Sequence[Key]) -> Iterator[tuple[Key, list[str]]]:
+    def pages(self, kind: IndexKind, keys: Iterable[Key]) -> Iterator[tuple[Key, list[str]]]:
         """The keys' members, a page at a time. A scan may give a member twice."""
         cursors = dict.fromkeys(keys, 0)
         while cursors:
-            replies = self.ask([(p, kind.read_page(name, cursor)) for (p, name), cursor in cursors.items()])
             asked, cursors = cursors, {}
-            for (key, cursor), reply in zip(asked.items(), replies, strict=True):
-                page = kind.page(reply, cursor)
-                if not (cursor or page.cursor or page.members) and key == self.id_sets[key[0]]:
+            replies = iter(self.ask([(p, kind.read_page(name, at)) for (p, name), at in asked.items()]))
+            for key, at in asked.items():
+                members, cursor, _ = kind.page(next(replies), at)
+                if not (members or at or cursor) and key == self.id_sets[key[0]]:
                     self.note_vacancy(None, key[0])
-                yield key, page.members
-                if page.cursor and kind is SETS and len(self.partitions) == 1:
-                    yield from zip(repeat(key), self.snapshot.scan(self.table, *key, page.cursor))
-                elif page.cursor:
-                    cursors[key] = page.cursor
+                if cursor and kind is SETS and len(self.partitions) == 1:
+                    rest = self.snapshot.scan(self.table, *key, cursor)
+                    yield from zip(repeat(key), chain([members], rest))
+                    continue
+                if cursor:
+                    cursors[key] = cursor
+                yield key, members
 
     def by_partition(self, ids: list[str]) -> dict[int, list[str]]:
         if len(self.partitions) == 1:

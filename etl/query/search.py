@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain
 from typing import TypeVar
 
 from etl.mapping.stored import Row
@@ -19,12 +19,13 @@ from etl.query.ranges import RangeTerm
 from etl.query.reader import Placed, Reader
 from etl.query.snapshot import Snapshot, at_one_instant
 from etl.query.spool import Spool
-from etl.query.terms import Term, ValueTerm
+from etl.query.terms import Term
 from etl.query.vacancies import damaged
+from etl.query.values import ValueTerm
 from etl.query.walk import first_count, window
 from etl.store.catalog import Catalog, Table
 from etl.store.layout import IndexLayout
-from etl.store.wire import raise_refusal
+from etl.store.wire import Refusal
 
 T = TypeVar("T")
 
@@ -143,13 +144,14 @@ class Search:
             early = self._early_reads() if reading and self.query.ids is None else []
             replies = reader.ask_unchecked(commands + early)
             reader.early = dict(zip(early, replies[len(commands) :], strict=True))
-            answers = iter(replies)
-            sizes = [*islice(answers, len(reader.partitions))]
-            raise_refusal(sizes)
-            self._rows = sum(sizes)
-            for partition, size in enumerate(sizes):
+            answers, rows = iter(replies), 0
+            for partition in reader.partitions:
+                if type(size := next(answers)) is Refusal:
+                    raise size
                 if not size:
                     reader.note_vacancy(None, partition)
+                rows += size
+            self._rows = rows
             for term in self.terms:
                 term.learn(answers)
                 if term.size > self._rows and term.countable:

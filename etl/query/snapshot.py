@@ -80,7 +80,9 @@ class Snapshot:
         """The `count` replies to packed commands on one partition. Errors come as `Refusal`s in place."""
         if self._unread:
             self._drain()
-        return self._answers(self._send_one(table, partition, payload, count))[0]
+        trip = self._send_one(table, partition, payload, count)
+        self._receive()
+        return trip.answers[0]
 
     def fan_out(self, reads: Sequence[Read], *, check: bool = True) -> list[list[Any]]:
         """Each read's replies, in one round trip. With `check` off, errors come as `Refusal`s in place."""
@@ -107,14 +109,16 @@ class Snapshot:
         def ask(cursor: int | None) -> _Trip | None:
             return self._send_one(table, partition, pack(SETS.read_page(key, cursor)), 1) if cursor else None
 
-        trip = ask(cursor)
-        while trip:
-            wire, _, _, _, first = trip.parts[0]
-            following = ask(wire.peek_cursor()) if [*self._unread] == [trip] and not first else None
-            ((reply,),) = _checked(self._answers(trip))
-            members, cursor, _ = SETS.page(reply, cursor)
-            trip = following or ask(cursor)
-            yield members
+        def pages(trip: _Trip | None) -> Iterator[list[str]]:
+            while trip:
+                wire, _, _, _, first = trip.parts[0]
+                following = ask(wire.peek_cursor()) if [*self._unread] == [trip] and not first else None
+                ((reply,),) = _checked(self._answers(trip))
+                members, cursor, _ = SETS.page(reply, 0)
+                trip = following or ask(cursor)
+                yield members
+
+        return pages(ask(cursor))
 
     def _send_one(self, table: Table, partition: int, payload: bytes, count: int) -> _Trip:
         key, state = _state(table, partition)
@@ -156,7 +160,8 @@ class Snapshot:
         for wire, _, _, count, first in trip.parts:
             trip.answers.append(wire.read(first + count + 1, check=False))
         self._unread.popleft()
-        for replies, (_, table, key, _, first) in zip(trip.answers, trip.parts):  # noqa: B905
+        for at, (_, table, key, _, first) in enumerate(trip.parts):
+            replies = trip.answers[at]
             if first:
                 self._states[key] = replies.pop(0)
             before, after = self._states[key], replies.pop()
@@ -184,7 +189,8 @@ class Snapshot:
 
     def _confirm(self, *, always: bool = False) -> None:
         """Partitions were read at different times; they share an instant if none has moved since."""
-        self._drain()
+        if self._unread:
+            self._drain()
         if len(self._touched) == len(self.tables) == 1 and not always:
             return
         reads = [Read(table, partition, b"", 0) for table, partition in self._touched.values()]

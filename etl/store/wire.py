@@ -61,7 +61,11 @@ def pack(command: Command) -> bytes:
 
 
 def pack_all(commands: Iterable[Command]) -> bytes:
-    return b"".join(map(pack, commands))
+    commands = [*commands]
+    try:
+        return b"".join(map(_pack_command, commands))
+    except UnicodeEncodeError:
+        return b"".join(map(pack, commands))
 
 
 def pack_each(verb: str, keys: Sequence[str], arguments: Sequence[str] = ()) -> bytes:
@@ -129,7 +133,7 @@ class Wire:
     def read(self, count: int, *, check: bool = True) -> list[Any]:
         """The next `count` replies. With `check` off, an error is returned as a `Refusal` in its place."""
         reader = self._reader
-        replies = [*islice(iter(reader.gets, ...), count)]
+        replies = [*islice(iter(reader.gets, ...), count)] if reader.has_data() else []
         while len(replies) < count:
             reader.feed(self.receive())
             replies += islice(iter(reader.gets, ...), count - len(replies))
