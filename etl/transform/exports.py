@@ -64,15 +64,16 @@ def refuse_formula_guards(job: Job, source: Source, rows: str) -> None:
     )
     if stored := job.context.stored(job.engine.table("ids", f"SELECT DISTINCT id FROM {some}")):
         had = field_columns(stored.mapping)
-        items = ", ".join(f"{had.get(name, 'NULL')} AS had_{job.columns[name]}" for name in texts)
-        both = f"(FROM {some} JOIN (SELECT id, {items} FROM {stored.relation}) USING (id))"
-        gained = _first(job, both, {n: f"{job.columns[n]} = '''' || had_{job.columns[n]}" for n in texts})
-    else:
-        gained = found if _is_certain(source) or _has_renamed_columns(job, source) else None
-    if gained:
+        columns = {name: job.columns[name] for name in texts}
+        items = ", ".join(f"{had.get(name, 'NULL')} AS had_{column}" for name, column in columns.items())
+        both = f"(FROM {some} LEFT JOIN (SELECT id, {items} FROM {stored.relation}) USING (id))"
+        # A usual file may bring such text in any new row. It is an export that gives stored text a '.
+        test = "{0} IS DISTINCT FROM had_{0}" if _is_certain(source) else "{0} = '''' || had_{0}"
+        found = _first(job, both, {n: f"{guarded[n]} AND {test.format(c)}" for n, c in columns.items()})
+    if found:
         raise _refusal(
             source,
-            gained,
+            found,
             "starts with the ' that an export puts before text like a formula",
             "Export with --raw or --format jsonl instead. If the ' is meant, change the case of a header.",
         )
@@ -90,12 +91,6 @@ def _starts_with_apostrophe(job: Job, source: Source, names: list[str]) -> list[
 
 def _is_certain(source: Source) -> bool:
     return all(cells.export and cells.export.certain for cells in source.files)
-
-
-def _has_renamed_columns(job: Job, source: Source) -> bool:
-    return any(
-        source.gives(name) and field.columns[:1] not in ((), (name,)) for name, field in job.fields.items()
-    )
 
 
 def _first(job: Job, rows: str, conditions: dict[str, str]) -> tuple[int, str, str] | None:

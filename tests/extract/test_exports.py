@@ -163,12 +163,21 @@ def test_a_formula_guard_is_not_taken_for_text(cli, store, write, row, column, m
 
 
 def test_a_formula_guard_is_refused_by_an_empty_server(cli, store, client, write):
-    write("configs/t.yaml", "table: t\nid: id\nfields: {id: {}, phone: {from: Tel}}\n")
-    store.load(write("t.csv", "id,Tel\na,+33 1 23\n"))
+    write("configs/t.yaml", "table: t\nid: id\nfields: {id: {}, phone: {}}\n")
+    store.load(write("t.csv", "id,phone\na,+33 1 23\n"))
     file = export(cli, write, "t", "--format", "csv")
     client.flushall()
     assert "--raw" in cli("load", file).stderr
     assert client.dbsize() == 0
+
+
+def test_a_formula_guard_is_refused_in_a_row_that_is_restored(cli, store, write):
+    write("configs/t.yaml", NAMES + "csv: {delimiter: ';'}")
+    store.load(write("t.csv", "id;name;city\n1;Al;Lyon\n2;@bo;Oslo\n"))
+    file = export(cli, write, "t", "--format", "csv")
+    store.delete("t", 2, force=True)
+    assert "line 3, column name" in cli("load", file).stderr
+    assert store.get("t", 2) is None
 
 
 def test_a_usual_files_apostrophes_stay(store, write):
