@@ -46,7 +46,7 @@ def on_a_terminal(command: str, environment: dict[str, str]) -> list[str]:
         while block := os.read(ours, 4096):
             output += block
     os.close(ours)
-    plain = re.sub(r"\x1b\[[0-9;]*m", "", output.decode())
+    plain = re.sub(r"\x1b\[[0-9;]*[mK]", "", output.decode())
     return [line.rpartition("\r")[2] for line in plain.split("\r\n")]
 
 
