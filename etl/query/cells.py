@@ -24,12 +24,14 @@ class Cells:
         if not self._held:
             return fetcher(self._reader.table, tuple(fields)).chunks(self._reader, ids)
         held = [*map(self._held.__getitem__, fields)]
-        if ids == self._ids:
-            return [held] if ids else []
-        places = [*map(dict(zip(self._ids, range(len(self._ids)), strict=True)).__getitem__, ids)]
-        if len(places) < 2:
-            return [[[column[at]] for column in held] for at in places]
-        return [[*map(itemgetter(*places), held)]]
+        ids = [*ids]
+        if not ids:
+            return []
+        start = self._ids.index(ids[0])
+        if ids == self._ids[start : start + len(ids)]:
+            return [[column[start : start + len(ids)] for column in held]]
+        places = dict(zip(self._ids, range(len(self._ids)), strict=True))
+        return [[*map(itemgetter(*map(places.__getitem__, ids)), held)]]
 
     def columns(self, ids: list[str], fields: Sequence[str]) -> list[Column]:
         chunks = self.chunks(ids, fields)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from etl.query.counts import choose_method, grouping
 from etl.query.fetch import fetcher
 from etl.query.model import Plan, Step
-from etl.query.plan import Filter, Source, Walk, join_commands
-from etl.query.ranges import RangeTerm, is_exact
+from etl.query.plan import Filter, Route, Source, Walk, join_commands
+from etl.query.ranges import RangeTerm, inexact
 from etl.query.reader import Placed
 from etl.query.search import Search
 from etl.query.terms import Term
@@ -33,6 +33,9 @@ def explain(search: Search, answer: str = "rows", count_by: str | None = None) -
     query, size = search.query, search.route().size
     if walk := search.walk():
         steps = [*_walking(search, walk)]
+    elif (head := search.head()) and head.filters:
+        steps = [*_following(search, head)]
+        steps.insert(1, Step("", head.size, "keep the first ids"))
     else:
         steps = [*_finding(search, fetching=answer == "rows")]
         if query.sort and (index := search.sorting_index) and not search.prints_all(size):
@@ -73,7 +76,10 @@ def _plan(search: Search, steps: list[Step]) -> Plan:
 
 
 def _finding(search: Search, *, fetching: bool = False) -> Iterator[Step]:
-    route = search.route(fetching=fetching)
+    return _following(search, search.route(fetching=fetching))
+
+
+def _following(search: Search, route: Route) -> Iterator[Step]:
     if not route.source.size:
         yield Step("", 0, "no row can match")
         return
@@ -96,7 +102,7 @@ def _walking(search: Search, walk: Walk) -> Iterator[Step]:
     yield Step(_spelled([command]), length, f"page through --{walk.index.name} until enough rows match")
     yield from (_filter(search, step) for step in walk.filters)
     yield from _rechecks(search, search.terms)
-    if not is_exact(walk.index, 0):
+    if inexact(walk.index, [0]):
         yield _fetch(search, [walk.index.field], length, "order any rows that share a score")
 
 

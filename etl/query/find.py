@@ -55,7 +55,7 @@ class Finder:
                 continue
             members, doubtful = self._members(term, ids if method == "probe" else None)
             if term.negated:
-                ids = [*filterfalse((members - doubtful).__contains__, ids)]
+                ids = [*filterfalse((members - doubtful if doubtful else members).__contains__, ids)]
             else:
                 ids = [*filter(members.__contains__, ids)]
             if doubtful:

@@ -2,68 +2,82 @@
 
 import math
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any
 
 import msgspec
 
-from etl.query.order import MOST_DIGITS
+from etl.mapping.model import ID_SEPARATOR
+from etl.query.order import MOST_DIGITS, splittable
 from etl.store.catalog import Table
 
 MANY = 5_000
-_SAMPLE = 10_000
+"""Fewer ids than this are simply sorted."""
+
+_SAMPLE = 3_000
+_LEAST_MARGIN = 16
 _WHOLE_NUMBERS = msgspec.json.Decoder(list[int])
+
+
+def can_sift(table: Table) -> bool:
+    return table.mapping.fields[table.mapping.id[0]].type in ("int", "text")
 
 
 def near_page(
     table: Table, batches: Iterable[list[str]], size: int, start: int, stop: int
-) -> tuple[list[str], int]:
+) -> tuple[list[str], int] | None:
     """Some ids that include the page's, and how many precede those. `batches` should hold `size` ids.
 
-    The first batch shows where the page lies, so each of the others is sifted as it comes. Where that
-    misleads, or an id came twice, the answer is all of them.
+    A sample of the first batch shows where the page lies, so each batch is sifted as it comes. None where
+    the sample misleads, an id came twice, or the ids are of mixed kinds.
     """
-    seen: list[list[str]] = []
-    near: list[Any] = []
-    skipped, bounds = 0, None
-    batches = iter(batches)
-    for batch in filter(None, batches):
-        seen.append(batch)
-        if (keys := _keys(table, batch)) is None:
-            break
-        low, high, example = bounds = bounds or _bounds(keys, size, start, stop)
-        if type(keys[0]) is not type(example):
-            break
-        later = keys if low is None else [key for key in keys if key >= low]
-        near += later if high is None else [key for key in later if key <= high]
-        skipped += len(keys) - len(later)
-    else:
-        if sum(map(len, seen)) == size and skipped <= start and skipped + len(near) >= min(stop, size):
-            return [*map(str, near)], skipped
-    ids = [*chain(*seen, *batches)]
-    return ids if len(ids) == size else [*dict.fromkeys(ids)], 0
+    near: list[str] = []
+    skipped = seen = 0
+    bounds = None
+    for ids in filter(None, batches):
+        if (keys := _keys(table, ids)) is None:
+            return None
+        low, high, kind = bounds = bounds or _bounds(keys, size, start, stop)
+        if type(keys[0]) is not kind:
+            return None
+        seen += len(ids)
+        pairs = zip(ids, keys, strict=True)
+        if low is None:
+            near += ids if high is None else [id for id, key in pairs if key <= high]
+        else:
+            skipped += sum(map(low.__gt__, keys))
+            top = max(keys) if high is None else high
+            near += [id for id, key in pairs if low <= key <= top]
+    whole = seen == size and skipped <= start and skipped + len(near) >= min(stop, size)
+    return (near, skipped) if whole else None
 
 
 def _keys(table: Table, ids: list[str]) -> list[Any] | None:
-    """Values that sort as the ids do, and that `str` turns back into them."""
-    first, *others = table.mapping.id
-    type = "" if others else table.mapping.fields[first].type
-    if type == "text" and not any(map(str.isdigit, ids)):
-        return ids
-    if type not in ("int", "text"):
+    """The first part of each id, as values that sort as those do."""
+    fields = table.mapping.id
+    if not splittable(table, ids):
         return None
+    parts = ids if len(fields) == 1 else ID_SEPARATOR.join(ids).split(ID_SEPARATOR)[:: len(fields)]
+    if table.mapping.fields[fields[0]].type == "text":
+        if not any(map(str.isdigit, parts)):
+            return parts if all(parts) else None
+        if not "".join(parts).isdigit() or max(map(len, parts)) > MOST_DIGITS:
+            return None
     try:
-        numbers = _WHOLE_NUMBERS.decode(f"[{','.join(ids)}]")
+        numbers = _WHOLE_NUMBERS.decode(f"[{','.join(parts)}]")
     except (msgspec.MsgspecError, UnicodeError):
         return None
-    plain = type == "int" or ("".join(ids).isdigit() and max(map(len, ids)) <= MOST_DIGITS)
-    return numbers if plain and len(numbers) == len(ids) else None
+    return numbers if len(numbers) == len(ids) else None
 
 
-def _bounds(keys: list[Any], size: int, start: int, stop: int) -> tuple[Any, Any, Any]:
-    """Keys on either side of the page, or None at an open end, and any one key."""
+def _bounds(keys: list[Any], size: int, start: int, stop: int) -> tuple[Any, Any, type]:
+    """Keys on either side of the page, with None for an open end, and their type."""
     sample = sorted(keys[:: len(keys) // _SAMPLE + 1])
-    margin = 2 * math.isqrt(len(sample))
-    first, last = start * len(sample) // size - margin, stop * len(sample) // size + margin
-    low = sample[min(first, len(sample) - 1)] if first > 0 else None
-    return low, sample[last] if last < len(sample) else None, sample[0]
+    count = len(sample)
+
+    def place(rank: int, side: int) -> int:
+        """Four standard deviations to one side of where that rank should fall in the sample."""
+        at = min(rank * count // size, count)
+        return at + side * (4 * math.isqrt(at * (count - at) // count) + _LEAST_MARGIN)
+
+    first, last = place(start, -1), place(stop, 1)
+    return sample[first] if first > 0 else None, sample[last] if last < count else None, type(sample[0])

@@ -77,11 +77,19 @@ def around_page(ids: list[str], keys: list[Any], start: int, stop: int | None) -
     return dict(compress(pairs, [first <= key <= last for key in keys])), bisect_left(ordered, first)
 
 
+def splittable(table: Table, ids: list[str]) -> bool:
+    """Whether the ids show their own parts."""
+    gaps = len(table.mapping.id) - 1
+    return not gaps or "".join(ids).count(ID_SEPARATOR) == gaps * len(ids)
+
+
 def _sorted_parts(table: Table, field: str, parts: list[str]) -> list[str]:
     type = table.mapping.fields[field].type
     if type == "int":
-        with suppress(ValueError):
+        try:
             return sorted(parts, key=int)
+        except ValueError:
+            pass
     if type != "text":
         return sorted_by(parts, decode(table, field, parts))
     numbers = [*filter(str.isdigit, parts)]

@@ -9,11 +9,12 @@ from etl.query import near
 from etl.query.find import Doubts
 from etl.query.order import around_page, in_id_order, in_value_order, value_ranks
 from etl.query.plan import MOST_HELD
-from etl.query.ranges import is_exact
+from etl.query.ranges import inexact
 from etl.query.values import ValueTerm
 from etl.query.walk import Walker
 from etl.query.whole import all_ids
 from etl.store.layout import IndexLayout
+from etl.store.sets import SETS
 
 if TYPE_CHECKING:
     from etl.query.search import Search
@@ -31,24 +32,46 @@ def page_of(search: "Search", *, fetching: bool) -> tuple[Iterable[str], int]:
             return _by_score(search, walk.index, *scored, fetching=fetching)
     if query.sort is not None:
         return _by_field(search, query.sort, fetching=fetching)
+    if stop is not None and (page := _sifted(search, stop)):
+        return page
     if search.terms or query.ids is not None:
         return _by_id(search, fetching=fetching)
     ids, rows = all_ids(search.reader, search.cells, stop, ordered=query.ordered)
     return islice(ids, query.offset, stop), len(range(rows)[query.offset : stop])
 
 
+def _sifted(search: "Search", stop: int) -> tuple[list[str], int] | None:
+    """A page in id order out of one huge set, which is never held whole. Filters see only its first ids."""
+    query, table = search.query, search.table
+    if not (head := search.head()):
+        return None
+    source = head.source
+    term = source.terms[0] if source.terms else None
+    reader = search.reader
+    batches = (
+        term.batches()
+        if isinstance(term, ValueTerm)
+        else (ids for _, ids in reader.pages(SETS, reader.id_sets))
+    )
+    start = 0 if head.filters else query.offset
+    if not (found := near.near_page(table, batches, source.size, start, head.size)):
+        return None
+    ids = in_id_order(table, found[0], search.cells)
+    if head.filters:
+        doubts: Doubts = []
+        ids = search.finder.settle(search.finder.narrow(ids[: head.size], head.filters, doubts), doubts)
+        if len(ids) < stop:
+            return None
+    return _cut(search, ids, found[1])
+
+
 def _by_id(search: "Search", *, fetching: bool) -> tuple[list[str], int]:
     query, table, stop = search.query, search.table, search.stop
-    route = search.route(fetching=fetching)
-    if query.ordered and stop is not None and route.source.size >= near.MANY:
-        term = route.source.terms[0] if route.source.method == "read" and not route.filters else None
-        if isinstance(term, ValueTerm) and term.is_one_key:
-            ids, skipped = near.near_page(table, term.batches(), term.size, query.offset, stop)
-        else:
-            ids = search.finder.settle(*search.finder.follow(route, query.ids))
-            ids, skipped = near.near_page(table, [ids], len(ids), query.offset, stop)
+    ids, doubts = search.finder.follow(search.route(fetching=fetching), query.ids)
+    if query.ordered and stop is not None and len(ids) >= near.MANY and near.can_sift(table):
+        ids = search.finder.settle(ids, doubts)
+        ids, skipped = near.near_page(table, [ids], len(ids), query.offset, stop) or (ids, 0)
         return _cut(search, in_id_order(table, ids, search.cells), skipped)
-    ids, doubts = search.finder.follow(route, query.ids)
     if query.ordered:
         ids = in_id_order(table, ids, search.cells)
     if doubts:
@@ -98,7 +121,7 @@ def _by_score(
     """The field is read for the rows that share a score which different values can have."""
     ids = sorted(in_id_order(search.table, [*scores], search.cells), key=scores.__getitem__)
     ordered = [*map(scores.__getitem__, ids)]
-    shared = {s for s in set(compress(ordered, map(eq, ordered, ordered[1:]))) if not is_exact(index, s)}
+    shared = inexact(index, compress(ordered, map(eq, ordered, ordered[1:])))
     if not shared:
         return _cut(search, ids, skipped)
     if fetching and len(ids) <= min((search.query.limit or 0) + _FEW_TIES, MOST_HELD):

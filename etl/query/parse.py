@@ -1,11 +1,12 @@
 """Turns a request's names and values into a query on a table."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import date
 from decimal import Decimal
 
 from etl.errors import UsageError, quoted
+from etl.mapping.numbers import MOST_DIGITS, STORED_INT
 from etl.mapping.values import clean_text, range_end, read_value
 from etl.query.model import Condition, Interval, Query, Request
 from etl.query.names import field_named, find_index, listed_fields, split_flag
@@ -14,6 +15,11 @@ from etl.store.catalog import Table
 _COMPARISON = re.compile(r"([<>])(=?)(.*)", re.DOTALL)
 _RANGE_FORMS = "Write a value or a range: 18, 15..20, 15.., ..20, '<300', '<=300', '>300' or '>=300'."
 _MOST_ROWS = 2**48
+# Most numbers are typed just as they are stored, and reading every other spelling takes far longer.
+_ALREADY_STORED: dict[str, Callable[[str], object]] = {
+    "int": re.compile(STORED_INT).fullmatch,
+    "decimal": re.compile(rf"(?:{STORED_INT})(?:\.[0-9]{{1,{MOST_DIGITS}}})?").fullmatch,
+}
 
 
 def parse_request(table: Table, request: Request) -> Query:
@@ -103,6 +109,8 @@ def _interval(table: Table, field: str, flag: str, text: str) -> Interval:
 
 def _stored(table: Table, field: str, flag: str, text: str, *, hint: str | None, end: bool = False) -> str:
     mapping = table.mapping
+    if (is_stored := _ALREADY_STORED.get(mapping.fields[field].type)) and is_stored(text):
+        return text
     try:
         return (range_end if end else read_value)(
             text, mapping.fields[field], mapping, table.record.formats.get(field)

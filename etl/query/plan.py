@@ -23,6 +23,7 @@ MOST_HELD = 1_000
 JOIN_MOST = 100_000
 """The most members that one SINTER or SDIFF goes through, since it holds the server meanwhile."""
 _MOST_JOINS = 16
+_MOST_SIFTED = 100_000
 
 
 class Source(NamedTuple):
@@ -70,11 +71,17 @@ def choose_route(
     if len(terms) == 1 and given is None and not terms[0].negated:
         return Route(Source("read", (terms[0],), terms[0].size), (), min(terms[0].size, rows))
     source = _source(terms, rows, given, JOIN_MOST * partitions)
+    row_cost = _FIELD + width * _CELL if source.size <= min(printed, MOST_HELD) else None
+    first = source.terms[0] if source.method in ("SINTER", "SDIFF") else None
+    if first and row_cost and first.at_hand and not first.negated:
+        # Reading a few rows in vain can be quicker than another round trip.
+        kept = math.prod(_share(term, rows) for term in source.terms[1:])
+        if first.size * (1 - kept) * row_cost < _TRIP:
+            source = Source("read", (first,), first.size)
     size = float(min(source.size, rows))
     for term in source.terms[0 if source.method == "SDIFF" and source.terms[0].negated else 1 :]:
         size *= _share(term, rows)
     others = [term for term in terms if term not in source.terms]
-    row_cost = _FIELD + width * _CELL if source.size <= min(printed, MOST_HELD) else None
     return Route(source, *_filters(others, rows, size, row_cost))
 
 
@@ -90,6 +97,21 @@ def choose_walk(index: IndexLayout, terms: Sequence[Term], rows: int, route: Rou
     if length >= budget:
         return None
     return Walk(index, within, _filters(others, rows, length)[0], round(length), 2 * budget)
+
+
+def choose_head(route: Route, rows: int, start: int, stop: int) -> Route | None:
+    """The route for only the first ids of a source that comes in pages. Its `size` is how many of them."""
+    source, terms = route.source, [step.term for step in route.filters]
+    paged = all(isinstance(term, ValueTerm) and term.is_one_key for term in source.terms)
+    if source.method not in ("table", "read") or not paged:
+        return None
+    if not terms:
+        return Route(source, (), stop) if stop - start <= _MOST_SIFTED else None
+    share = math.prod(_share(term, rows) for term in terms)
+    size = (2 * stop + 16) / share if share else math.inf
+    if size > min(source.size / 2, _MOST_SIFTED):
+        return None
+    return Route(source, _filters(terms, rows, size)[0], math.ceil(size))
 
 
 def joinable(term: Term) -> bool:

@@ -1,7 +1,7 @@
 """Conditions on a sorted set. Scores are doubles, so the rows at a range's very ends may be in doubt."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, repeat
 from typing import Any, NamedTuple
 
@@ -20,8 +20,10 @@ _EXACT_BELOW = {"int": 2.0**53, "date": math.inf, "datetime": 2.0**33}
 _STEPS = {"int": 1, "date": 1, "datetime": 5e-7}
 
 
-def is_exact(index: IndexLayout, score: float) -> bool:
-    return abs(score) < _EXACT_BELOW.get(index.type, 0)
+def inexact(index: IndexLayout, scores: Iterable[float]) -> set[float]:
+    """Those of the scores that different values can have."""
+    limit = _EXACT_BELOW.get(index.type, 0)
+    return {score for score in scores if abs(score) >= limit}
 
 
 class Scores(NamedTuple):
@@ -178,6 +180,6 @@ class RangeTerm(Term):
         if text is None:
             return outward, False
         score = self.index.score(text)
-        if not is_exact(self.index, score):
+        if inexact(self.index, [score]):
             return score, True
         return score - math.copysign(_STEPS[self.index.type], outward) if open else score, False

@@ -10,7 +10,7 @@ from etl.query.vacancies import Vacancy
 from etl.store.catalog import Table
 from etl.store.kinds import IndexKind
 from etl.store.layout import IndexLayout
-from etl.store.sets import SETS as SETS
+from etl.store.sets import SETS
 from etl.store.wire import Command, pack_all, pack_each, raise_refusal, unless_wrong_type
 
 Placed = tuple[int, Command]

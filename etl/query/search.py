@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from etl.mapping.stored import Row
 from etl.progress import Progress
+from etl.query import near
 from etl.query.cells import Cells
 from etl.query.early import guess_reads, guess_walk, remember, remember_walk
 from etl.query.fetch import Column, as_rows, decode_all
@@ -14,7 +15,7 @@ from etl.query.find import Finder
 from etl.query.model import Query, Request
 from etl.query.paging import page_of
 from etl.query.parse import parse_request
-from etl.query.plan import Route, Walk, choose_route, choose_walk
+from etl.query.plan import Route, Walk, choose_head, choose_route, choose_walk
 from etl.query.ranges import RangeTerm
 from etl.query.reader import Placed, Reader
 from etl.query.snapshot import Snapshot, at_one_instant
@@ -25,6 +26,7 @@ from etl.query.values import ValueTerm
 from etl.query.walk import first_count, window
 from etl.store.catalog import Catalog, Table
 from etl.store.layout import IndexLayout
+from etl.store.sets import SETS
 from etl.store.wire import Refusal
 
 T = TypeVar("T")
@@ -168,6 +170,15 @@ class Search:
             self.terms, self.survey(), given, len(self.reader.partitions), printed, len(self.fields)
         )
 
+    def head(self) -> Route | None:
+        """A way to a page in id order that doesn't find every match."""
+        query = self.query
+        if self.stop is None or query.sort or not query.ordered or query.ids is not None:
+            return None
+        if not near.can_sift(self.table) or (route := self.route()).source.size < near.MANY:
+            return None
+        return choose_head(route, self.survey(), query.offset, self.stop)
+
     def walk(self) -> Walk | None:
         if self.stop is None or not (index := self.sorting_index):
             return None
@@ -179,7 +190,9 @@ class Search:
         return walk
 
     def _early_reads(self) -> list[Placed]:
-        index = self.sorting_index
+        index, reader = self.sorting_index, self.reader
+        if not self.terms and self.stop is not None and not self.query.sort and not index:
+            return [(p, SETS.read_page(key, 0)) for p, key in reader.id_sets]
         early = guess_reads(self.reader, self.terms, walking=bool(index))
         if index and (count := guess_walk(self.table, index, self.terms)):
             self.entries_at_hand = count

@@ -9,7 +9,7 @@ from typing import Any
 from etl.mapping.model import ID_SEPARATOR
 from etl.mapping.order import id_order
 from etl.query.cells import Cells
-from etl.query.order import in_id_order
+from etl.query.order import in_id_order, splittable
 from etl.query.reader import Reader
 from etl.query.spool import Spool
 from etl.store.catalog import Table
@@ -28,17 +28,17 @@ def all_ids(reader: Reader, cells: Cells, stop: int | None, *, ordered: bool) ->
         runs: list[Spool] = []
         ids: list[str] = []
         pages = rows = 0
-        splittable = True
+        in_runs = True
         for _, members in reader.pages(SETS, reader.id_sets):
             ids += members
             pages += 1
             rows += len(members)
-            splittable = splittable and _splittable(table, members)
-            if len(ids) >= RUN and splittable:
+            in_runs = in_runs and splittable(table, members)
+            if len(ids) >= RUN and in_runs:
                 ids = in_id_order(table, ids, cells)
                 runs.append(files.enter_context(_spooled(ids, stop)))
                 ids = []
-        if not splittable:
+        if not in_runs:
             ids += chain.from_iterable(chain.from_iterable(runs))
         elif runs:
             runs.append(files.enter_context(_spooled(in_id_order(table, ids, cells), stop)))
@@ -74,9 +74,3 @@ def _merged(table: Table, runs: list[Spool], cells: Cells, files: ExitStack) -> 
             if ready := in_id_order(table, [*distinct], cells):
                 last = ready[-1]
                 yield ready
-
-
-def _splittable(table: Table, ids: list[str]) -> bool:
-    """Whether the ids show their own parts."""
-    gaps = len(table.mapping.id) - 1
-    return not gaps or "".join(ids).count(ID_SEPARATOR) == gaps * len(ids)

@@ -12,12 +12,13 @@ from etl.query.fetch import Column, fetch
 from etl.query.model import Query, Request
 from etl.query.names import field_named
 from etl.query.parse import parse_request
-from etl.query.reader import SETS, Reader
+from etl.query.reader import Reader
 from etl.query.search import Search
 from etl.query.snapshot import Read, Snapshot, at_one_instant
 from etl.query.spool import Spool
 from etl.spark.options import Options
 from etl.store.catalog import Catalog, Table
+from etl.store.sets import SETS
 from etl.store.spark_keys import read_instant
 from etl.store.wire import Refusal
 

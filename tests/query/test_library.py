@@ -141,8 +141,9 @@ def test_counts_read_sizes_and_no_rows(big, calls):
 @pytest.mark.parametrize(
     ("filters", "options", "verbs"),
     [
-        ({"half": "a", "few": "f2"}, {}, "SINTER HMGET"),
-        ({"few": "f2", "not-half": "b"}, {}, "SDIFF HMGET"),
+        ({"half": "a", "few": [f"f{n}" for n in range(9)]}, {}, "SINTER HMGET"),
+        ({"few": [f"f{n}" for n in range(9)], "not-half": "b"}, {}, "SDIFF HMGET"),
+        ({"few": "f2", "not-half": "b"}, {}, "SSCAN HMGET HMGET"),
         ({"half": "a", "n": "1..200"}, {}, "ZRANGEBYSCORE SMISMEMBER HMGET"),
         ({"few": "f2", "n": "1.."}, {"limit": 5}, "SSCAN ZMSCORE HMGET"),
         ({"few": "f2", "n": "1.."}, {}, "SSCAN HMGET HMGET"),
@@ -151,6 +152,25 @@ def test_counts_read_sizes_and_no_rows(big, calls):
     ],
 )
 def test_the_plan_starts_small_and_is_what_runs(big, calls, filters, options, verbs):
+    # A store plans by the sizes that it has seen.
+    big.count("big", filters)
     plan = big.explain("big", filters, **options)
     assert [step.command.split()[0] for step in plan.steps if step.command] == verbs.split()
     assert set(verbs.lower().split()) <= set(calls(lambda: big.query("big", filters, **options)))
+
+
+@on_both
+def test_wide_rows_are_read_whole_whatever_their_hashes_hold(store, client):
+    names = ["id", *(f"f{n}" for n in range(40))]
+    rows = [{name: f"{name}-{n}" if n != 1 or name != "f7" else None for name in names} for n in range(4)]
+    lines = [names, *([cell or "" for cell in row.values()] for row in rows)]
+    store.load(write("wide.csv", "".join(",".join(line) + "\n" for line in lines)))
+    client.hset(store.row_key("wide", "id-2"), "theirs", b"\xff")
+    client.hdel(key := store.row_key("wide", "id-3"), "f0")
+    client.hset(key, "f0", "f0-3")
+    assert store.explain("wide").steps[-1].command.startswith("HGETALL")
+    assert store.query("wide") == rows
+    assert store.query("wide", fields=names[:0:-1]) == [{n: row[n] for n in names[1:]} for row in rows]
+    client.delete(key)
+    with pytest.raises(etl.ServerError, match="'id-3' is missing"):
+        store.query("wide")

@@ -91,6 +91,8 @@ TUNINGS = [
     {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan._READ": 9, "query.walk._JUMP_FROM": 1},
     {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan.JOIN_MOST": 0, "query.plan._FIELD": 0.01},
     {"query.early._SMALL": 0, "query.early._FEW": 0, "query.plan._FIELD": 99, "query.walk._SPARE": 1},
+    {"query.near.MANY": 1, "query.near._LEAST_MARGIN": 0, "query.plan.JOIN_MOST": 0, "store.kinds.PAGE": 7},
+    {"query.near.MANY": 1, "query.fetch._LEAST_BATCH": 2, "query.plan._TRIP": 999},
     {"query.walk._JUMP_FROM": 1, "query.whole.RUN": 20, "query.whole._BLOCK": 3, "query.paging.MOST_HELD": 0},
 ]
 

@@ -6,6 +6,7 @@ from itertools import product
 
 import pytest
 
+from etl.query.near import near_page
 from tests.support import on_both, write
 
 PRICES = ["0.99999999999999999999", "1", "1.00000000000000000001", "2", "2.0", "3", "3.00000000000000000001"]
@@ -63,3 +64,46 @@ def test_pages_of_many_ids_and_of_repeated_walks(store, monkeypatch):
         for sort, key in ((None, None), ("p", lambda id: id % 97), ("-p", lambda id: -(id % 97))):
             found = store.query_ids("t", {"k": "a"}, sort=sort, offset=offset, limit=limit)
             assert found == [*map(str, sorted(ids, key=key)[page])]
+
+
+ID_KINDS = {
+    "int": ("a", "int", lambda n: (n - 500, 0)),
+    "words": ("a", "text", lambda n: (f"k{n:04}\n.", 0)),
+    "digits": ("a", "text", lambda n: (n, 0)),
+    "mixed": ("a", "text", lambda n: (n if n < 1490 else f"k{n}", 0)),
+    "composite": ("[a, b]", "int", lambda n: divmod(n, 12)),
+}
+
+
+@on_both
+@pytest.mark.parametrize("kind", ID_KINDS)
+def test_a_page_is_sifted_from_a_set_that_comes_in_pages(store, monkeypatch, kind):
+    id, type, parts = ID_KINDS[kind]
+    mapping = f"""
+        table: t
+        id: {id}
+        fields: {{a: {{type: {type}}}, b: {{type: int}}, n: {{type: int}}, third: {{}}, late: {{}}}}
+        indexes: {{third: {{field: third}}, late: {{field: late}}}}
+    """
+    rows = "".join('"{}",{},{},{},{}\n'.format(*parts(n), n, n % 3, n > 400) for n in range(1500))
+    store.load(write("t.csv", "a,b,n,third,late\n" + rows), mapping=write("t.yaml", mapping))
+    for name, value in {"store.kinds.PAGE": 90, "query.near.MANY": 10, "query.plan.JOIN_MOST": 0}.items():
+        monkeypatch.setattr(f"etl.{name}", value)
+    for filters, matches in (
+        ({}, range(1500)),
+        ({"third": "1"}, range(1, 1500, 3)),
+        ({"not-third": "0"}, [n for n in range(1500) if n % 3]),
+        # None of the first ids passes, though most rows do.
+        ({"not-late": "False"}, range(401, 1500)),
+    ):
+        for offset in (0, 300, 1495):
+            found = store.query("t", filters, offset=offset, limit=10)
+            assert [row["n"] for row in found] == [*matches[offset : offset + 10]]
+
+
+def test_a_scan_that_repeats_an_id_is_not_sifted(store):
+    store.load(write("t.csv", "id\n1\n"), mapping=write("t.yaml", "{table: t, id: id, fields: {id: {}}}"))
+    table, ids = store._catalog.get("t"), [*map(str, random.Random(1).sample(range(9000), 9000))]
+    near, skipped = near_page(table, [ids[:4000], ids[4000:]], 9000, 5000, 5010)
+    assert len(near) < 2000 and sorted(map(int, near))[5000 - skipped] == 5000
+    assert near_page(table, [ids[:4000], ids[3999:]], 9000, 5000, 5010) is None
