@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -98,12 +99,13 @@ class Search:
             rows += as_rows(self.fields, self._typed(texts))
         return rows
 
-    def spooled_rows(self) -> Iterator[Row]:
-        """Reads and checks every row now, and gives them later."""
+    def spooled(self) -> Iterator[list[Column]]:
+        """Like `values`, but it reads and checks every row now, and gives them later."""
         spool = Spool(texts for texts in self.texts() if self._typed(texts))
-        return chain.from_iterable(
-            as_rows(self.fields, decode_all(self.table, self.fields, texts)) for texts in spool
-        )
+        return map(partial(decode_all, self.table, self.fields), spool)
+
+    def spooled_rows(self) -> Iterator[Row]:
+        return chain.from_iterable(map(partial(as_rows, self.fields), self.spooled()))
 
     def ids(self) -> Iterable[str]:
         with self._progress.stage(f"searching {self.table.table}"):

@@ -1,26 +1,20 @@
 """One attempt at a write: reads that are known to hold, and then a MULTI for each partition.
 
-A `Watched` attempt writes to one partition and watches the keys that it reads, so writers of different rows
-never meet. Anything wider takes a turn (see turn.py), whose fence stops the watched attempts.
+An attempt is watched (watched.py) or, if it is wider, takes a turn (turn.py), whose fence stops the others.
 """
 
 from collections.abc import Sequence
-from contextlib import ExitStack
-from typing import Any, Self
+from typing import Any
 
 from etl.errors import BusyError, ServerError
 from etl.rows.directory import Directory
 from etl.store.catalog import Catalog, Table
-from etl.store.node import Node
-from etl.store.wire import Command, Disconnected, Refusal, Wire, pack_all, raise_refusal, unless_wrong_type
+from etl.store.wire import Command, Disconnected, Refusal, Wire, raise_refusal
 from etl.store.writer_keys import fence_key
 
 Batch = dict[int, list[Command]]
 """Commands, by partition."""
 Replies = dict[int, list[Any]]
-
-# The server's time for a WATCH grows with the number of keys that the client already watches.
-_MOST_WATCHED = 300
 
 
 class Conflict(Exception):
@@ -134,76 +128,6 @@ class Transaction:
                 f"the write was made only in part. {refusal.message}",
                 hint="Another program changed one of the table's keys; load its file again.",
             ) from None
-
-
-class Watched(Transaction):
-    """Its home is the partition of its first read. Rows of other tables may be read anywhere, unwatched:
-    a change to them that matters here takes a turn, and so moves the fence at home."""
-
-    def __init__(self, catalog: Catalog, directory: Directory, table: str) -> None:
-        super().__init__(catalog, directory, table)
-        self._server = catalog.server
-        self._loans = ExitStack()
-        self._wires: dict[Node, Wire] = {}
-        self._home: int | None = None
-        self._watched = 0
-
-    def __enter__(self) -> Self:
-        with ExitStack() as loans:
-            # Borrowing all at once, in one order, keeps threads from deadlocking on the pools.
-            for node in sorted(self._server.primaries(), key=id):
-                self._wires[node] = loans.enter_context(node.borrow())
-            self._loans = loans.pop_all()
-        return self
-
-    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        with self._loans:
-            if isinstance(error, ServerError) or not isinstance(error, Exception | None):
-                for wire in self._wires.values():
-                    wire.close()
-            elif self._watched and self._home is not None:
-                self._wire(self._home).call("UNWATCH")
-
-    def read(self, table: Table, batch: Batch, *, watch: Sequence[str] = ()) -> Replies:
-        if self._home is None:
-            self._home, *others = batch
-            if others:
-                raise NeedsTurn
-        if not watch or batch.keys() != {self._home}:
-            return super().read(table, batch)
-        if self._watched + len(watch) > _MOST_WATCHED:
-            raise NeedsTurn
-        self._watched += len(watch)
-        replies = super().read(table, {self._home: [("WATCH", *watch), *batch[self._home]]})
-        del replies[self._home][0]
-        return replies
-
-    def require_turn(self) -> None:
-        raise NeedsTurn
-
-    def commit(self, batch: Batch, tables: dict[int, list[Table]]) -> None:
-        ((partition, commands),) = batch.items()
-        self._watched = 0
-        self._execute(self._wire(partition), partition, commands, tables[partition])
-
-    def _guard(self, table: Table, partition: int) -> list[Command]:
-        reads = super()._guard(table, partition)
-        if partition != self._home:
-            return reads
-        self._watched += 2
-        return [("WATCH", reads[0][1], reads[1][1]), *reads]
-
-    def _exchange(self, batch: Batch) -> Replies:
-        wires = [(self._wire(partition), partition, commands) for partition, commands in batch.items()]
-        for wire, _, commands in wires:
-            wire.send(pack_all(commands))
-        return {partition: unless_wrong_type(wire.read(len(c), check=False)) for wire, partition, c in wires}
-
-    def _wire(self, partition: int) -> Wire:
-        node = self._server.node_of(self.table.state_key(partition))
-        if node not in self._wires:
-            raise Refusal("TRYAGAIN the cluster has a new primary")
-        return self._wires[node]
 
 
 def _take(replies: list[Any], count: int) -> list[Any]:

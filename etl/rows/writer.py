@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from etl.errors import BusyError, DataError, GuardError, UsageError
 from etl.rows.directory import Directory
-from etl.rows.transaction import Conflict, NeedsTurn, Outdated, Transaction, Unreadable, Watched
+from etl.rows.transaction import Conflict, NeedsTurn, Outdated, Transaction, Unreadable
 from etl.rows.turn import Turn
+from etl.rows.watched import Watched
 from etl.store.catalog import Catalog
 from etl.store.wire import Disconnected, Refusal
 

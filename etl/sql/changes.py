@@ -13,7 +13,7 @@ from etl.mapping.columns import row_id
 from etl.rows.arguments import field_named, id_of_row, stored_text
 from etl.rows.pending import check_size
 from etl.rows.write import Action, Edit, is_computed
-from etl.sql.sources import is_plain
+from etl.sql.names import is_plain
 from etl.sql.spelling import padded_like
 from etl.sql.statement import Statement, has_only
 from etl.store.catalog import Table

@@ -10,15 +10,15 @@ from sqlglot import exp
 from etl.errors import UsageError
 from etl.progress import Progress
 from etl.query.explain import explain
-from etl.query.fetch import Column, as_rows, decode
+from etl.query.fetch import Column, as_rows
 from etl.query.search import Search
 from etl.query.snapshot import Snapshot, at_one_instant
-from etl.query.spool import Spool
 from etl.sql.answer import Answer, distinct, fetched
 from etl.sql.decimals import sees_scale
 from etl.sql.direct import Direct, direct_select, lone_table
+from etl.sql.names import fields_needed, table_names
 from etl.sql.reading import Reading
-from etl.sql.sources import Source, fields_needed, sources_of, table_names
+from etl.sql.sources import Source, sources_of
 from etl.sql.statement import Params, Statement, named, parse
 from etl.store.catalog import Catalog, Table
 
@@ -166,9 +166,5 @@ class Selects:
 
 
 def _spooled(direct: Direct, search: Search) -> Answer:
-    def typed(texts: list[Column]) -> list[Column]:
-        return [decode(search.table, *pair) for pair in zip(search.fields, texts, strict=True)]
-
-    if not direct.fields:
-        return Answer(direct.columns, iter([[[search.count()]]]))
-    return Answer(direct.columns, map(typed, Spool(texts for texts in search.texts() if typed(texts))))
+    chunks: Iterator[list[Column]] = search.spooled() if direct.fields else iter([[[search.count()]]])
+    return Answer(direct.columns, chunks)

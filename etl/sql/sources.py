@@ -1,14 +1,14 @@
-"""Each place where a statement reads a table: which of its rows can matter there, and which columns."""
+"""Each place where a statement reads a table, and which of its rows can matter there."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from sqlglot import exp
 
-from etl.errors import quoted, suggestion
 from etl.sql.conditions import Filter, filter_of
-from etl.sql.statement import Statement, has_only, no_outside
+from etl.sql.names import field_called, is_plain, sources_in
+from etl.sql.statement import Statement, has_only
 from etl.store.catalog import Table
 
 
@@ -28,31 +28,6 @@ class Source:
     links: list[Link] = field(default_factory=list)
 
 
-def table_names(statement: Statement, loaded: Sequence[str]) -> dict[str, str]:
-    """The loaded tables that the statement reads, by their names in lower case, as DuckDB matches them."""
-    if not isinstance(statement.tree, exp.Query | exp.DML):
-        return {name.lower(): name for name in loaded if statement.mentions(name)}
-    names: dict[str, str] = {}
-    ctes = statement.ctes()
-    for node in statement.tables():
-        alike = [name for name in loaded if name.lower() == node.name.lower()]
-        if alike:
-            name = node.name if node.name in alike else alike[0]
-            if names.setdefault(name.lower(), name) != name:
-                raise statement.mistake(f"SQL can't tell the tables {' and '.join(alike)} apart")
-        elif "." in node.name:
-            raise no_outside(quoted(node.name))
-        elif node.name.lower() not in ctes:
-            close, found = suggestion(node.name, loaded), statement.mentions(node.name)
-            hint = f"The tables are: {', '.join(loaded)}." if loaded else "Load one first: etl load FILE."
-            raise statement.mistake(
-                f"there is no table {quoted(node.name)}",
-                found and found.start(),
-                f"Did you mean {close}? {hint}" if close else hint,
-            )
-    return names
-
-
 def sources_of(statement: Statement, tables: Mapping[str, Table]) -> list[Source]:
     """`tables` goes by lower-case name. A source that nothing narrows stands for all of its rows."""
     if not isinstance(statement.tree, exp.Query):
@@ -70,47 +45,13 @@ def sources_of(statement: Statement, tables: Mapping[str, Table]) -> list[Source
     return sources
 
 
-def is_plain(node: exp.Expr) -> bool:
-    """A table with no sample, pivot or renamed columns."""
-    return isinstance(node, exp.Table) and has_only(node, "this", "alias") and not node.alias_column_names
-
-
-def fields_needed(statement: Statement, table: Table) -> list[str]:
-    """The id's and those that the text mentions, unless the statement reaches columns without naming them."""
-    names, tree = list(table.mapping.fields), statement.tree
-    if not isinstance(tree, exp.Query) or any(_takes_all(node, statement) for node in tree.walk()):
-        return names
-    return [name for name in names if name in table.mapping.id or statement.mentions(name)]
-
-
-def field_called(table: Table, name: str) -> str | None:
-    # DuckDB folds ASCII letters only.
-    folded = name.encode().lower()
-    return next((field for field in table.mapping.fields if field.encode().lower() == folded), None)
-
-
-def _takes_all(node: exp.Expr, statement: Statement) -> bool:
-    if isinstance(node, exp.Star):
-        return not isinstance(node.parent, exp.Count)
-    if isinstance(node, exp.Table):
-        row = node.alias_or_name.lower()
-        columns = statement.tree.find_all(exp.Column) if statement.tree else ()
-        return bool(node.alias_column_names) or any(column.name.lower() == row for column in columns)
-    if isinstance(node, exp.Join):
-        return node.method == "NATURAL"
-    if isinstance(node, exp.Subquery):
-        return not isinstance(node.this, exp.Query)
-    return isinstance(node, exp.Columns | exp.PositionalColumn | exp.Pivot | exp.Summarize | exp.Dot)
-
-
 class _Select:
     """Hands one SELECT's conditions to the tables in its FROM clause."""
 
     def __init__(self, select: exp.Select, plain: Mapping[int, Source]) -> None:
         self._select = select
         self._joins: list[exp.Join] = select.args.get("joins") or []
-        first = select.args.get("from_")
-        self._nodes = [first.this, *(join.this for join in self._joins)] if first else []
+        self._nodes = sources_in(select)
         self._sources = [plain.get(id(node)) for node in self._nodes]
 
     def narrow(self) -> None:

@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from etl.mapping.stored import identity_text
 from etl.sql.decimals import casts_to_number, reaches_unnamed
-from etl.sql.sources import field_called, is_plain
+from etl.sql.names import field_called, is_plain, sources_in
 from etl.sql.statement import Statement, has_only
 from etl.store.catalog import Table
 
@@ -31,7 +31,7 @@ def rules_of(statement: Statement, tables: Mapping[str, Table]) -> list[Rule]:
     select = _innermost(statement.tree)
     if type(select) is not exp.Select:
         return []
-    joins, nodes, ctes = select.args.get("joins") or [], _sources(select), statement.ctes()
+    joins, nodes, ctes = select.args.get("joins") or [], sources_in(select), statement.ctes()
     sources = {
         node.alias_or_name.lower(): tables[node.name.lower()]
         for node in nodes
@@ -81,7 +81,7 @@ def with_stored_places(statement: Statement, columns: Sequence[tuple[Stored, str
             tables = [table for alias, (table, _) in views.items() if named in ("", alias)]
             hidden = {places_column(field) for table in tables for field in decimal_fields(table)}
             star.set("except_", [exp.column(name, quoted=True) for name in sorted(hidden)] or None)
-    for node in _sources(select):
+    for node in sources_in(select):
         if found := views.get(node.alias_or_name.lower()):
             node.replace(exp.alias_(exp.to_table(found[1]), node.alias_or_name, table=True, quoted=True))
     for (alias, _, field, extreme), _ in columns:
@@ -120,11 +120,6 @@ def padded_like(value: Any, old: Decimal | None) -> Any:
     if not isinstance(value, Decimal) or old is None:
         return value
     return with_places(value, max(-int(number.as_tuple().exponent) for number in (value, old)))
-
-
-def _sources(select: exp.Select) -> list[exp.Expr]:
-    first = select.args.get("from_")
-    return [first.this, *(join.this for join in select.args.get("joins") or [])] if first else []
 
 
 def _star(node: exp.Expr) -> exp.Star | None:

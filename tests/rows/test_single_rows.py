@@ -135,7 +135,7 @@ def test_changes_are_streamed(shop, client):
 def test_new_keys_expire_with_the_table(store, client):
     load_people(store, "ttl: 1s\nindexes: {city: {field: city}}")
     store.put("people", {"id": "2", "city": "Oslo"})
-    wait_until(lambda: not dump(client))
+    wait_until(lambda: not client.keys("people*"))
     for use in (lambda: store.get("people", "2"), lambda: store.put("people", {"id": "3"})):
         with pytest.raises(etl.ServerError, match="expired"):
             use()

@@ -45,6 +45,29 @@ def test_reads_only_what_can_matter(shop, client, text, keys, fields):
     assert fields is None or asked == set(fields.split())
 
 
+@on_both
+@pytest.mark.parametrize("shown", ["id, price", "id + 0 as id, price"], ids=["Redis alone", "DuckDB"])
+def test_an_iterator_is_of_one_instant_and_holds_no_connection(shop, server, monkeypatch, shown):
+    monkeypatch.setattr("etl.sql.answer._CHUNK_CELLS", 1)
+    with etl.connect(server.url, pool_size=1, timeout=2) as store:
+        rows = store.iter_sql(f"select {shown} from items where id in (1, 2, $last) order by id", {"last": 3})
+        assert next(rows) == {"id": 1, "price": Decimal("9.50")}
+        store.delete("items", 2, force=True)
+        assert [*rows] == [{"id": 2, "price": Decimal("20.00")}, {"id": 3, "price": None}]
+
+
+def test_an_iterator_leaves_no_files_and_makes_no_write(shop, tmp_path, monkeypatch):
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(scratch))
+    rows = shop.iter_sql("select id + 0 from items")
+    assert next(rows) and [*scratch.iterdir()]
+    rows.close()
+    assert not [*scratch.iterdir()]
+    with pytest.raises(etl.UsageError, match="only a SELECT"):
+        next(shop.iter_sql("delete from items"))
+    assert shop.count("items") == 3
+
+
 def test_a_plain_select_needs_no_duckdb(shop):
     code = "import etl, sys; assert etl.connect().sql('select * from items where price < ?', [10]); "
     subprocess.run([sys.executable, "-c", code + "assert 'duckdb' not in sys.modules"], check=True)
