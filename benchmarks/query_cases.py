@@ -114,6 +114,28 @@ def _other_shapes(store, peer, rows):
         2,
         80,
     )
+    yield (
+        "Query: a range of about 100 rows",
+        lambda n: sales({"price": f"{n}..{n + 1}"}),
+        lambda n: peer.in_ranges((n, n + 1)),
+        2,
+        200,
+    )
+    yield (
+        "Query: a set of 5 in a huge set",
+        lambda n: sales({"team": f"m{n}", "half": "a"}),
+        lambda n: peer.in_sets(f"sales-team:m{n}", "sales-half:a"),
+        1,
+        200,
+    )
+    ids_key = store._catalog.get("sales").ids_key(0)
+    yield (
+        "Query: the first 100 rows of the table",
+        lambda _: sales(limit=100),
+        lambda _: peer.first(ids_key, 100),
+        2,
+        1,
+    )
     size = min(rows, 50_000)
     yield (
         f"Query: a range of about {size:,} rows",

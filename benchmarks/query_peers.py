@@ -1,6 +1,7 @@
 """The hand-written redis-py that queries are timed against. Run as a program, it exports a table."""
 
 import csv
+import heapq
 import json
 import sys
 from datetime import date
@@ -86,6 +87,9 @@ class ByHand:
             present = self.client.smismember(without, ids)
             ids = [id for id, there in zip(ids, present, strict=True) if not there]
         return self.rows(ids)
+
+    def first(self, key, limit):
+        return self.rows(heapq.nsmallest(limit, self.client.smembers(key), key=int))
 
     def in_ranges(self, *ranges):
         pipeline = self.client.pipeline(transaction=False)
