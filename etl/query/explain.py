@@ -35,7 +35,7 @@ def explain(search: Search, answer: str = "rows", count_by: str | None = None) -
         steps = [*_walking(search, walk)]
     elif (head := search.head()) and head.filters:
         steps = [*_following(search, head)]
-        steps.insert(1, Step("", head.size, "keep the first ids"))
+        steps.insert(1, Step("", size := head.size, "keep the first ids"))
     else:
         steps = [*_finding(search, fetching=answer == "rows")]
         if query.sort and (index := search.sorting_index) and not search.prints_all(size):

@@ -127,7 +127,9 @@ class Session(Engine):
         if details.get("error_subtype") == "COLUMN_NOT_FOUND" or "does not have a column" in first:
             name = details.get("name") or first.rpartition('named "')[2].rstrip('"')
             return statement.mistake(f"there is no column {quoted(name)} here", position, self._columns(name))
-        return statement.mistake(first[:1].lower() + first[1:], position, rest.strip() or None)
+        # The list of a function's signatures can fill a screen.
+        hint = rest.partition("Candidate functions:")[0].strip()
+        return statement.mistake(first[:1].lower() + first[1:], position, hint or None)
 
     def _columns(self, name: str) -> str:
         lines, tables = [], [rows.table for rows in self.fetched.values()]

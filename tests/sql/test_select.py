@@ -68,6 +68,12 @@ def test_an_iterator_leaves_no_files_and_makes_no_write(shop, tmp_path, monkeypa
     assert shop.count("items") == 3
 
 
+def test_a_call_with_the_wrong_types_lists_no_signatures(shop):
+    with pytest.raises(etl.UsageError, match="no function matches") as caught:
+        shop.sql("select city + 1 from items")
+    assert len(caught.value.hint.splitlines()) == 2
+
+
 def test_a_plain_select_needs_no_duckdb(shop):
     code = "import etl, sys; assert etl.connect().sql('select * from items where price < ?', [10]); "
     subprocess.run([sys.executable, "-c", code + "assert 'duckdb' not in sys.modules"], check=True)
