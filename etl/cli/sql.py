@@ -10,6 +10,7 @@ import etl
 from etl.cli.connecting import open_store
 from etl.cli.options import force_option, server_options
 from etl.cli.output import output_options, print_bytes, render, terminal_width
+from etl.cli.stopping import stoppable_inside_duckdb
 from etl.cli.terminal import say
 from etl.errors import UsageError, counted, quoted
 from etl.sql.files import replacing
@@ -62,6 +63,7 @@ def sql(
     if text == "-":
         text = sys.stdin.buffer.read(4 * LONGEST_STATEMENT + 4).decode("utf-8-sig", "surrogateescape")
     statement, store = parse(text), open_store(url, namespace)
+    click.get_current_context().with_resource(stoppable_inside_duckdb())
     if explain:
         say(store.explain_sql(text), err=False)
     elif output:

@@ -1,5 +1,6 @@
 """Lets SIGINT and SIGTERM end a command in order: an open transaction is discarded, the lock released."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 import click
 
 from etl.cli.terminal import say
+
+_GRACE_SECONDS = 2.0
 
 
 class Stopped(KeyboardInterrupt):
@@ -39,3 +42,31 @@ def stoppable(afterwards: str = "") -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextmanager
+def stoppable_inside_duckdb() -> Iterator[None]:
+    """One long task of DuckDB's can hold up a stop, so a thread ends the process if that takes too long."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    heard, told = os.pipe()
+    os.set_blocking(told, False)
+    ended = threading.Event()
+
+    def watch() -> None:
+        number = os.read(heard, 1)
+        os.close(heard)
+        if number and not ended.wait(_GRACE_SECONDS):
+            stopped = Stopped(number[0])
+            say(f"Stopped by {stopped.name}.")
+            os._exit(stopped.exit_code)
+
+    threading.Thread(target=watch, daemon=True).start()
+    before = signal.set_wakeup_fd(told)
+    try:
+        yield
+    finally:
+        ended.set()
+        signal.set_wakeup_fd(before)
+        os.close(told)

@@ -7,6 +7,7 @@ import select
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -22,8 +23,9 @@ def on_terminal(server):
     with contextlib.ExitStack() as stack:
 
         def read_until(wanted):
-            seen = b""
+            seen, deadline = b"", time.monotonic() + 30
             while wanted not in seen:
+                assert time.monotonic() < deadline, seen
                 assert select.select([ours], [], [], 30)[0], seen
                 seen += os.read(ours, 4096)
             return seen
@@ -54,6 +56,16 @@ def test_any_command_stops_as_a_load_does(on_terminal, stop):
     process.send_signal(stop)
     assert ERASE + f"Stopped by {stop.name}.".encode() in read_until(b".\r\n")
     assert process.wait(30) == 128 + stop
+
+
+def test_an_endless_statement_can_be_stopped(on_terminal):
+    process, read_until = on_terminal(
+        "sql", "select count(distinct hash(i) % 9) from range(1e12::bigint) t(i)"
+    )
+    read_until(b"etl sql: working [00:01]")
+    process.terminate()
+    read_until(b"Stopped by SIGTERM.")
+    assert process.wait(30) == 143
 
 
 def test_a_pipe_gets_no_progress(server):
