@@ -4,12 +4,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 
 from etl.query.counts import choose_method, grouping
+from etl.query.fetch import fetcher
 from etl.query.model import Plan, Step
-from etl.query.plan import Filter, Source, Walk, join_commands
-from etl.query.ranges import RangeTerm, is_exact
+from etl.query.plan import Filter, Route, Source, Walk, join_commands
+from etl.query.ranges import RangeTerm, inexact
 from etl.query.reader import Placed
 from etl.query.search import Search
-from etl.query.terms import Term, ValueTerm
+from etl.query.terms import Term
+from etl.query.values import ValueTerm
 from etl.query.walk import first_count, jumps, window
 from etl.store.layout import IndexLayout
 from etl.store.sets import SETS
@@ -31,9 +33,15 @@ def explain(search: Search, answer: str = "rows", count_by: str | None = None) -
     query, size = search.query, search.route().size
     if walk := search.walk():
         steps = [*_walking(search, walk)]
+    elif (head := search.head()) and head.filters:
+        steps = [*_following(search, head)]
+        steps.insert(1, Step("", size := head.size, "keep the first ids"))
     else:
-        steps = [*_finding(search)]
-        if query.sort and (answer == "ids" or not search.prints_all(size)):
+        steps = [*_finding(search, fetching=answer == "rows")]
+        if query.sort and (index := search.sorting_index) and not search.prints_all(size):
+            probe = (index.kind.probe or "", index.key(0), _IDS)
+            steps.append(Step(_spelled([(0, probe)]), size, "read the scores to sort by"))
+        elif query.sort and (answer == "ids" or not search.prints_all(size)):
             steps.append(_fetch(search, [query.sort], size, "read the field to sort by"))
     order = f"{query.sort}{' descending' * query.descending}, then " if query.sort else ""
     steps.append(Step("", min(walk.length, rows) if walk else size, f"sort by {order}id"))
@@ -67,8 +75,11 @@ def _plan(search: Search, steps: list[Step]) -> Plan:
     return Plan(search.table.table, search.survey(), tuple(sizes), tuple(steps))
 
 
-def _finding(search: Search) -> Iterator[Step]:
-    route = search.route()
+def _finding(search: Search, *, fetching: bool = False) -> Iterator[Step]:
+    return _following(search, search.route(fetching=fetching))
+
+
+def _following(search: Search, route: Route) -> Iterator[Step]:
     if not route.source.size:
         yield Step("", 0, "no row can match")
         return
@@ -81,7 +92,7 @@ def _finding(search: Search) -> Iterator[Step]:
 def _walking(search: Search, walk: Walk) -> Iterator[Step]:
     query = search.query
     first, length = 0, min(walk.length, search.survey())
-    descending = query.descending and query.sort is not None
+    descending = search.descending
     if walk.within and walk.within.spans:
         first = walk.within.spans[0].above if descending else walk.within.spans[0].below
     partitions = len(search.reader.partitions)
@@ -91,7 +102,7 @@ def _walking(search: Search, walk: Walk) -> Iterator[Step]:
     yield Step(_spelled([command]), length, f"page through --{walk.index.name} until enough rows match")
     yield from (_filter(search, step) for step in walk.filters)
     yield from _rechecks(search, search.terms)
-    if not is_exact(walk.index, 0):
+    if inexact(walk.index, [0]):
         yield _fetch(search, [walk.index.field], length, "order any rows that share a score")
 
 
@@ -134,7 +145,9 @@ def _rechecks(search: Search, terms: Sequence[Term]) -> Iterator[Step]:
 
 
 def _fetch(search: Search, fields: Sequence[str], rows: int, purpose: str) -> Step:
-    return Step(_spelled([(0, ("HMGET", *search.reader.row_keys(0, ["ID"]), *fields))]), rows, purpose)
+    how = fetcher(search.table, tuple(fields))
+    command = (how.verb, *search.reader.row_keys(0, ["ID"]), *how.arguments[: len(fields)])
+    return Step(_spelled([(0, command)]), rows, purpose)
 
 
 def _flag(term: Term) -> str:

@@ -1,8 +1,8 @@
 """Conditions on a sorted set. Scores are doubles, so the rows at a range's very ends may be in doubt."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import compress
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from etl.mapping.stored import DECODERS, Value
@@ -20,8 +20,10 @@ _EXACT_BELOW = {"int": 2.0**53, "date": math.inf, "datetime": 2.0**33}
 _STEPS = {"int": 1, "date": 1, "datetime": 5e-7}
 
 
-def is_exact(index: IndexLayout, score: float) -> bool:
-    return abs(score) < _EXACT_BELOW.get(index.type, 0)
+def inexact(index: IndexLayout, scores: Iterable[float]) -> set[float]:
+    """Those of the scores that different values can have."""
+    limit = _EXACT_BELOW.get(index.type, 0)
+    return {score for score in scores if abs(score) >= limit}
 
 
 class Scores(NamedTuple):
@@ -98,7 +100,7 @@ class RangeTerm(Term):
         found = Members([], [])
         keys = [(p, self.index.key(p)) for p in {span.partition for span in self.spans}]
         for _, batch, texts in self.reader.probe(self.index.kind.probe or "", keys, ids, self.index):
-            more = self.among(batch, [float(text or "nan") for text in texts])
+            more = self.among([*compress(batch, texts)], [*map(float, filter(None, texts))])
             found.ids.extend(more.ids)
             found.doubtful.extend(more.doubtful)
         return found
@@ -109,7 +111,7 @@ class RangeTerm(Term):
         edges = {end for ends in self.scores for end in compress(ends[:2], ends[2:])}
         return Members(
             [*compress(ids, fits[0] if len(fits) == 1 else map(any, zip(*fits, strict=True)))],
-            [*compress(ids, map(edges.__contains__, scores))],
+            [] if edges.isdisjoint(scores) else [*compress(ids, map(edges.__contains__, scores))],
         )
 
     def measures(self) -> list[Placed]:
@@ -145,12 +147,21 @@ class RangeTerm(Term):
         return self.reader.ids_of(self.index, span.partition, members)
 
     def test(self, texts: Sequence[str | None]) -> Iterator[bool]:
-        return map(self._holds, decode(self.reader.table, self.index.field, texts))
+        return self._test(decode(self.reader.table, self.index.field, texts), nulls=None in texts)
 
-    def agrees(self, texts: Sequence[str | None], values: Sequence[Any]) -> bool:
-        if self.negated or len(self._ends) > 1 or None in texts:
-            return self.negated not in map(self._holds, values)
-        return self._holds(min(values)) and self._holds(max(values))
+    def agrees(self, texts: Sequence[str | None], values: Sequence[Value]) -> bool:
+        return self.negated not in self._test(values, nulls=None in texts)
+
+    def _test(self, values: Sequence[Any], *, nulls: bool) -> Iterator[bool]:
+        if (
+            values
+            and not nulls
+            and len(self._ends) == 1
+            and self._holds(min(values))
+            and self._holds(max(values))
+        ):
+            return repeat(True, len(values))
+        return map(self._holds, values)
 
     def _holds(self, value: Value) -> bool:
         for low, high, low_open, high_open in self._ends if value is not None else ():
@@ -169,6 +180,6 @@ class RangeTerm(Term):
         if text is None:
             return outward, False
         score = self.index.score(text)
-        if not is_exact(self.index, score):
+        if inexact(self.index, [score]):
             return score, True
         return score - math.copysign(_STEPS[self.index.type], outward) if open else score, False
