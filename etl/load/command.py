@@ -35,7 +35,7 @@ def load(
     matches: list[Match] = []
     try:
         with Engine() as engine, Lock(server) as lock, Inventory(engine, server) as inventory:
-            matches = _match(engine, catalog, paths, reading)
+            matches = _match(engine, catalog, progress, paths, reading)
             check_server_is_meant(server, [match.table for match in matches])
             work = Reconciliation(
                 engine, catalog, inventory, progress, options, lambda name: _take(lock, catalog, name)
@@ -81,7 +81,7 @@ def compare(
         seen[name] = state(name)
 
     with Engine() as engine, Inventory(engine, server) as inventory:
-        matches = _match(engine, catalog, paths, reading)
+        matches = _match(engine, catalog, progress, paths, reading)
         check_server_is_meant(server, [match.table for match in matches])
         work = Reconciliation(engine, catalog, inventory, progress, options, hold)
         work.read(matches, reading)
@@ -103,11 +103,15 @@ def compare(
     return Report.of(summaries)
 
 
-def _match(engine: Engine, catalog: Catalog, paths: Paths, reading: ReadOptions) -> list[Match]:
+def _match(
+    engine: Engine, catalog: Catalog, progress: Progress, paths: Paths, reading: ReadOptions
+) -> list[Match]:
     if not paths:
         raise UsageError("no file was given")
     records = {name: table.record for name, table in catalog.all().items()}
-    return match_files(paths, reading, lambda: records, private=catalog.server.private, engine=engine)
+    return match_files(
+        paths, reading, lambda: records, private=catalog.server.private, engine=engine, progress=progress
+    )
 
 
 def _meant(catalog: Catalog, paths: Paths, reading: ReadOptions) -> list[str]:

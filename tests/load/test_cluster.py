@@ -57,7 +57,8 @@ def test_resharding_during_a_load(monkeypatch):
         store.load(write_rows(make_rows(600)))
         assert len(reader.query("items")) == 600
         first, second, _ = cluster.primaries
-        slots = [slot_of(tag) for tag in partition_tags()[:20]]
+        # Were the heartbeat's partition to move, the load could learn of the others in time, and succeed.
+        slots = [slot_of(tag) for tag in partition_tags()[1:20]]
         during_writes(monkeypatch, lambda: [move_slot(slot, first, second) for slot in slots])
         with pytest.raises(etl.ServerError, match="resharding"):
             store.load(write_rows(make_rows(600, version=1)))

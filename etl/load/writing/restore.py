@@ -70,17 +70,14 @@ def fits_sql(columns: Sequence[Column]) -> str:
 
 def dumps_by_step(engine: Engine, rows: str, key: str, fields: dict[str, Column]) -> dict[int, Dumps] | None:
     """None if some text has a 0xDF of its own, as only the N'Ko script does."""
-    lengths = range(1, LONGEST_STRING + 1)
-    before, after = (", ".join(literal(chr(n + more)) for n in lengths) for more in (_CARRIER, 1))
     terms = []
     for name, column in fields.items():
-        own, length = len(name.encode()), f"strlen({column.sql})"
+        own, length = len(name.encode()), f"strlen({column.sql})::INTEGER"
         entry = literal(chr(_CARRIER + own) + name + chr(own + 1))
-        terms += column.terms(entry, f"opening[{length}]", column.sql, f"closing[{length}]")
+        terms += column.terms(entry, f"chr({length} + {_CARRIER})", column.sql, f"chr({length} + 1)")
     packed = (
         f"SELECT step, {key} AS key, concat({', '.join(terms)}) AS entries, "
-        f"2 * {count_present([*fields.values()])}::BIGINT AS strings "
-        f"FROM (SELECT *, [{before}] AS opening, [{after}] AS closing FROM {rows})"
+        f"2 * {count_present([*fields.values()])}::BIGINT AS strings FROM {rows}"
     )
     size = "strlen(entries) - strings"
     words = ", ".join([*argument("key", after=["RESTORE"]), *fixed("0")])
