@@ -47,8 +47,13 @@ def near_page(
             skipped += sum(map(low.__gt__, keys))
             top = max(keys) if high is None else high
             near += [id for id, key in pairs if low <= key <= top]
-    whole = seen == size and skipped <= start and skipped + len(near) >= min(stop, size)
-    return (near, skipped) if whole else None
+    if seen != size or skipped > start or skipped + len(near) < min(stop, size):
+        return None
+    if MANY <= len(near) < size // 2 and (
+        nearer := near_page(table, [near], len(near), start - skipped, stop - skipped)
+    ):
+        return nearer[0], skipped + nearer[1]
+    return near, skipped
 
 
 def _keys(table: Table, ids: list[str]) -> list[Any] | None:
