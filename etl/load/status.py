@@ -7,9 +7,10 @@ import msgspec
 
 from etl.load.runs import Run, last_run_failed, last_runs, last_success
 from etl.mapping.durations import parse_duration
+from etl.query.spot_check import find_damage
 from etl.store.catalog import Catalog, Table
 
-State = Literal["ok", "loading", "interrupted", "unfinished", "expired", "failed", "overdue"]
+State = Literal["ok", "loading", "interrupted", "unfinished", "expired", "damaged", "failed", "overdue"]
 
 
 class TableStatus(msgspec.Struct, frozen=True):
@@ -21,6 +22,8 @@ class TableStatus(msgspec.Struct, frozen=True):
     expires: datetime | None
     runs: tuple[Run, ...]
     """Newest first."""
+    damage: str | None = None
+    """What a spot check found to be lost."""
 
     @property
     def healthy(self) -> bool:
@@ -35,10 +38,21 @@ def table_status(catalog: Catalog, table: Table, max_age: str | None) -> TableSt
     late = (
         success and max_age and (datetime.now(UTC) - success.ended).total_seconds() > parse_duration(max_age)
     )
+    at_rest = table.ready and not alive
+    gone = at_rest and not catalog.is_readable(table)
+    damage = None
+    if gone and not table.mapping.ttl:
+        # A change of mapping or a drop may have begun since the record was read.
+        now = catalog.find(name)
+        if now and now.ready and now.record == table.record and not catalog.is_readable(now):
+            damage = "it has lost its state key"
+    elif at_rest and not gone:
+        damage = server.following_cluster(lambda: find_damage(server, table))
     states: list[tuple[State, object]] = [
         ("unfinished", not table.ready and not alive),
-        ("expired", table.ready and not alive and not catalog.is_readable(table)),
+        ("expired", gone and table.mapping.ttl),
         ("interrupted", owner and not alive),
+        ("damaged", damage),
         ("failed", runs and last_run_failed(server, name)),
         ("overdue", late),
         ("loading", alive),
@@ -52,4 +66,5 @@ def table_status(catalog: Catalog, table: Table, max_age: str | None) -> TableSt
         loaded=success.ended if success else None,
         expires=datetime.fromtimestamp(expires_at // 1000, UTC) if expires_at else None,
         runs=tuple(runs),
+        damage=damage,
     )

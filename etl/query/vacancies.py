@@ -45,7 +45,13 @@ def check_vacancies(server: Server, vacancies: Iterable[Vacancy]) -> None:
     """Raise an error if one of them comes of a lost key."""
     now = time.monotonic()
     due = [vacancy for vacancy in vacancies if _trusted_until(vacancy.table).get(vacancy, 0) <= now]
-    _check_empty_partitions(server, [vacancy for vacancy in due if vacancy.layout is None])
+    empty: dict[Table, list[int]] = {}
+    for table, index, partition, _ in due:
+        if index is None:
+            empty.setdefault(table, []).append(partition)
+    for table, partitions in empty.items():
+        if what := lost_ids(server, table, partitions):
+            raise damaged(table, what)
     texts: dict[tuple[Table, IndexLayout, int], set[str | None]] = {}
     for table, index, partition, value in _worth_checking(server, due):
         assert index
@@ -69,14 +75,15 @@ def _trusted_until(table: Table) -> dict[Vacancy, float]:
     return {}
 
 
-def _check_empty_partitions(server: Server, vacancies: list[Vacancy]) -> None:
-    """A partition with no ids can have no index entries."""
-    places = [(table, index, p) for table, _, p, _ in vacancies for index in table.indexes.values()]
-    samples = _ask(server, [("SRANDMEMBER", index.values_key(p), _SAMPLE) for _, index, p in places])
-    for (table, index, p), values in zip(places, samples, strict=True):
+def lost_ids(server: Server, table: Table, partitions: Iterable[int]) -> str | None:
+    """What is wrong, if one of these partitions has index entries and no ids."""
+    places = [(index, p) for p in partitions for index in table.indexes.values()]
+    samples = _ask(server, [("SRANDMEMBER", index.values_key(p), _SAMPLE) for index, p in places])
+    for (index, p), values in zip(places, samples, strict=True):
         rows, entries = _sizes(server, table, index, p, values) if values else (0, 0)
         if entries and rows == 0:
-            raise damaged(table, f"it has lost its set of ids, {quoted(table.ids_key(p))}")
+            return f"it has lost its set of ids, {quoted(table.ids_key(p))}"
+    return None
 
 
 def _worth_checking(server: Server, vacancies: list[Vacancy]) -> list[Vacancy]:

@@ -1,0 +1,80 @@
+"""Looks for evicted or deleted keys in a random sample of a table's rows, at a constant cost."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+from etl.errors import quoted
+from etl.query.vacancies import lost_ids
+from etl.store.catalog import Table
+from etl.store.server import Request, Server
+from etl.store.wire import Command, Refusal, unless_wrong_type
+
+_ROWS = 256
+_MOST_VALUES = 8
+"""Of one cell of a split index."""
+
+_Test = tuple[Command, str]
+"""A read that finds something in a sound table, and what it means if it doesn't."""
+
+
+def find_damage(server: Server, table: Table) -> str | None:
+    """What is wrong, if the sample shows anything."""
+    partitions = table.keys.partitions
+    count = _ROWS // len(partitions)
+    samples = _ask(server, table, {p: [("SRANDMEMBER", table.ids_key(p), count)] for p in partitions})
+    ids = {p: sample for p, (sample,) in samples.items() if isinstance(sample, list) and sample}
+    empty = [p for p in partitions if p not in ids]
+    return lost_ids(server, table, empty) or next(_faults(server, table, ids), None)
+
+
+def _faults(server: Server, table: Table, ids: Mapping[int, list[str]]) -> Iterator[str]:
+    """Each row is read again with its entries, between two versions. One that a writer disturbs is passed."""
+    fields = [*dict.fromkeys([*table.mapping.id, *(index.field for index in table.indexes.values())])]
+    reads = {p: [("HMGET", table.row_key(id), *fields) for id in some] for p, some in ids.items()}
+    rows = {p: [*map(_cells, replies)] for p, replies in _ask(server, table, reads).items()}
+    tests: dict[str, list[_Test]] = {}
+    batch: dict[int, list[Command]] = {}
+    for p, some in ids.items():
+        state = ("HMGET", table.state_key(p), "layout", "version")
+        for id, read, cells in zip(some, reads[p], rows[p], strict=True):
+            tests[id] = [*_tests(table, p, id, dict(zip(fields, cells, strict=False)))]
+            listed = ("SISMEMBER", table.ids_key(p), id)
+            batch.setdefault(p, []).extend([state, listed, read, *(test for test, _ in tests[id]), state])
+    for p, replies in _ask(server, table, batch).items():
+        answers = iter(replies)
+        for id, cells in zip(ids[p], rows[p], strict=True):
+            before, listed, again, *found, after = islice(answers, len(tests[id]) + 4)
+            steady = before == after and _cells(after)[:1] == [table.record.layout] and _cells(again) == cells
+            if not (steady and listed == 1):
+                continue
+            if not any(cells[: len(table.mapping.id)]):
+                yield f"its row {quoted(id)} is missing"
+            yield from (fault for (_, fault), reply in zip(tests[id], found, strict=True) if _is_empty(reply))
+
+
+def _tests(table: Table, partition: int, id: str, row: Mapping[str, str | None]) -> Iterator[_Test]:
+    for index in table.indexes.values():
+        spellings: dict[str, list[str]] = {}
+        for value in index.values(row.get(index.field)):
+            spellings.setdefault(index.key(partition, value), []).append(value)
+        for key, values in islice(spellings.items(), _MOST_VALUES):
+            lost = f"its index {index.name} has lost"
+            yield (index.kind.count, key), f"{lost} the key {quoted(key)}"
+            yield ("SMISMEMBER", index.values_key(partition), *values), f"{lost} its record of {quoted(key)}"
+            if index.kind.probe:
+                yield (index.kind.probe, key, index.member(id)), f"{lost} row {quoted(id)} from {quoted(key)}"
+
+
+def _ask(server: Server, table: Table, batch: Mapping[int, Sequence[Command]]) -> dict[int, list[Any]]:
+    requests = [Request.of(table.state_key(p), commands) for p, commands in batch.items()]
+    answers = server.fan_out(requests, check=False) if requests else []
+    return dict(zip(batch, map(unless_wrong_type, answers), strict=True))
+
+
+def _cells(reply: Any) -> list[str | None]:
+    return [] if isinstance(reply, Refusal) else list(reply)
+
+
+def _is_empty(reply: Any) -> bool:
+    return isinstance(reply, Refusal) or not (any(reply) if isinstance(reply, list) else reply)
