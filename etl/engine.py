@@ -5,6 +5,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from etl.mapping.columns import literal
 _MEGABYTE = 1_000_000
 _LEAST_MEMORY = 400 * _MEGABYTE
 _MOST_MEMORY = 1000 * _MEGABYTE
+_AMPLE = 20
 _MOST_THREADS = 4
 _JSON_LINE_BYTES = 1 << 24
 
@@ -31,14 +33,18 @@ class Engine:
         self.folder = Path(self._folder.name)
         self._numbers = itertools.count()
         self._input_bytes = 0
+        self._memory = _LEAST_MEMORY
+        self._workers = min(os.cpu_count() or 1, _MOST_THREADS)
         self.db = duckdb.connect(
             config={
                 "autoinstall_known_extensions": False,
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
                 "temp_directory": str(self.folder / "spill"),
-                "memory_limit": f"{_LEAST_MEMORY}B",
-                "threads": min(os.cpu_count() or 1, _MOST_THREADS),
+                "memory_limit": f"{self._memory}B",
+                # Nothing is kept, and a checkpoint would only copy every table.
+                "checkpoint_threshold": "1000TB",
+                "threads": self._workers,
             }
         )
         self.db.execute(
@@ -64,8 +70,26 @@ class Engine:
     def expect(self, input_bytes: int) -> None:
         """Raise the memory limit, up to its cap, for this much more input. What doesn't fit spills."""
         self._input_bytes += input_bytes
-        if (limit := min(2 * self._input_bytes, _MOST_MEMORY)) > _LEAST_MEMORY:
+        if (limit := min(2 * self._input_bytes, _MOST_MEMORY)) > self._memory:
+            self._memory = limit
             self.run(f"SET memory_limit = '{limit}B'")
+
+    @contextmanager
+    def unlimited_for(self, most_bytes: int) -> Iterator[None]:
+        """For work that is known to fit. Under a limit, DuckDB fills a wide table on one thread only."""
+        fits = most_bytes < self._memory
+        self.run(f"SET memory_limit = '{self._memory * (_AMPLE if fits else 1)}B'")
+        try:
+            yield
+        finally:
+            self.run(f"SET memory_limit = '{self._memory}B'")
+
+    @contextmanager
+    def sharing_cores(self) -> Iterator[None]:
+        """For work that runs queries side by side. Splitting each among busy cores would only add to it."""
+        self.run(f"SET threads = {max(self._workers - 2, 1)}")
+        yield
+        self.run(f"SET threads = {self._workers}")
 
     def name(self, stem: str) -> str:
         """A new name for a table or a view."""

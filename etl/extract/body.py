@@ -8,7 +8,6 @@ import bisect
 import contextlib
 import re
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import duckdb
 
@@ -18,10 +17,11 @@ from etl.extract import limits
 from etl.extract.cleaning import Survey
 from etl.extract.malformed import MalformedRows
 from etl.extract.model import MalformedRow
+from etl.extract.parts import END_SQL, PART_BYTES, Parts
 from etl.extract.records import Grammar, Record, Run
 from etl.extract.regular import Regular
 from etl.extract.shape import Shape
-from etl.extract.text import BLOCK_SIZE, Text
+from etl.extract.text import Text
 from etl.extract.unpadding import Unpadder
 from etl.mapping.columns import literal
 from etl.progress import Advance
@@ -32,7 +32,6 @@ _FORMULA_GUARD = re.compile(r"^'(?='*[-+=@])")
 # DuckDB's buffers for a column, as the size of input that would need as much.
 _BYTES_PER_COLUMN = 500_000
 _WIDE = 200
-_REFUSALS = (duckdb.InvalidInputException, duckdb.NotImplementedException)
 _AROUND_REPEATED_HEADER = '\ufeff"'
 
 
@@ -44,7 +43,6 @@ class Body:
         self._shape = shape
         self._grammar = Grammar(shape.delimiter, breaks_are_lines=line_offset is None)
         self._survey = Survey(shape.delimiter)
-        self._copy = engine.path(".csv")
         self._above = "".join(record.text for record in shape.above)
         lines_above = self._above.count("\n") if line_offset is None else len(shape.above) + line_offset
         self._first_line = lines_above + 1
@@ -59,14 +57,14 @@ class Body:
 
     def read(self, nulls: Sequence[str], advance: Advance) -> str:
         """Make the table of cells, and return its name."""
-        self._make_copy(advance)
+        self._copy = self._make_copy(advance)
         if len(self.header) > _WIDE:
             # DuckDB's search for them takes time by the square of the columns, here and in every later stage.
             self._engine.run("SET disabled_optimizers = 'common_subexpressions'")
         if not (self._survey.needs_care or self._parse_all):
-            with contextlib.suppress(*_REFUSALS):
+            with contextlib.suppress(duckdb.InvalidInputException):
                 return self._table(self._copy, nulls, limits.ROW_BYTES - 1)
-            with contextlib.suppress(DataError, *_REFUSALS):
+            with contextlib.suppress(DataError, duckdb.InvalidInputException):
                 return self._tidied_table(nulls)
         self._glance = False
         return self._tidied_table(nulls)
@@ -75,7 +73,7 @@ class Body:
         """The line on which each of these rows of the table starts."""
         if not positions:
             return []
-        if sum(block.count(b"\n") for block in self._blocks()) == self.count:
+        if sum(block.count(b"\n") for block in self._copy.blocks()) == self.count:
             return [self._first_line + position for position in positions]
         last, position = max(positions), 0
         starts: list[int] = []
@@ -91,34 +89,31 @@ class Body:
             position += found.text.count(b"\n") if isinstance(found, Run) else 1
         return [position + offsets[bisect.bisect(starts, position) - 1] for position in positions]
 
-    def _make_copy(self, advance: Advance) -> None:
+    def _make_copy(self, advance: Advance) -> Parts:
         unpadder = Unpadder(self._shape.delimiter)
-        with self._copy.open("wb") as copy:
+        with self._new_parts() as copy:
             for block in filter(None, self._text.blocks(skip_bytes=len(self._above.encode()))):
                 plain = unpadder.unpadded(block)
                 self._survey.add(plain)
                 self.final_line_end = block.endswith(b"\n")
-                copy.write(plain)
+                copy.add_lines(plain if self.final_line_end else plain + b"\n")
                 advance(len(block))
                 if len(block) > limits.ROW_BYTES and max(map(len, block.split(b"\n"))) > limits.ROW_BYTES:
                     # The walk will refuse this line, so the rest of the file is of no use.
                     self._survey.needs_care = True
                     break
-            if not self.final_line_end:
-                copy.write(b"\n")
-            self._engine.expect(copy.tell() + len(self.header) * _BYTES_PER_COLUMN)
+        self._engine.expect(copy.size + len(self.header) * _BYTES_PER_COLUMN)
+        return copy
 
-    def _blocks(self) -> Iterator[bytes]:
-        with self._copy.open("rb") as copy:
-            while block := copy.read(BLOCK_SIZE) + copy.readline():
-                yield block
+    def _new_parts(self) -> Parts:
+        return Parts(self._engine, self._shape.delimiter, len(self.header) + self._empty_columns)
 
     def _walk(self) -> Iterator[Record | Run]:
         """The records, without blank ones and repeats of the header."""
         shape, regular = self._shape, None
         if not self._parse_all:
             regular = Regular(shape.delimiter, self.header, shape.empty_columns, glance=self._glance)
-        for found in self._grammar.walk(self._text, self._blocks(), self._first_line, regular):
+        for found in self._grammar.walk(self._text, self._copy.blocks(), self._first_line, regular):
             if isinstance(found, Run):
                 yield found
                 continue
@@ -156,28 +151,29 @@ class Body:
         return f"{found}, but the header has {width}; quote any cell that holds {self._shape.delimiter!r}"
 
     def _tidied_table(self, nulls: Sequence[str]) -> str:
-        path = self._engine.path(".csv")
         self.malformed = malformed = MalformedRows(self._text.file.name, self._engine.path(".jsonl"))
-        with path.open("wb") as tidied, malformed.writer() as aside:
+        with self._new_parts() as tidied, malformed.writer() as aside:
             for found in self._walk():
                 if isinstance(found, Run):
-                    tidied.write(found.text)
+                    tidied.add_records(found.text)
                 elif fault := self._fault(found):
                     malformed.add(aside, found.line, fault, found.cells)
                 else:
                     cells = found.cells[: len(self.header)] + [""] * self._empty_columns
-                    tidied.write(self._grammar.join(cells).encode())
+                    tidied.add_records(self._grammar.join(cells).encode())
         try:
-            return self._table(path, nulls, 2 * limits.ROW_BYTES + 4 * limits.COLUMNS)
+            return self._table(tidied, nulls, 2 * limits.ROW_BYTES + 4 * limits.COLUMNS)
         finally:
-            path.unlink()
+            tidied.remove()
 
-    def _table(self, path: Path, nulls: Sequence[str], longest: int) -> str:
+    def _table(self, text: Parts, nulls: Sequence[str], longest: int) -> str:
         columns = [f"c{number}" for number in range(len(self.header) + self._empty_columns)]
         kept, beyond = columns[: len(self.header)], columns[len(self.header) :]
         trimmed = self._survey.trimmed
         # One cell settles most rows. Joining the cells of the others keeps the plan of a wide file small.
-        cases = [f"WHEN {trimmed(_joined(beyond))} IS NOT NULL THEN error('ragged')"] if beyond else []
+        cases = [f"WHEN c0 = {END_SQL} THEN false"]
+        if beyond:
+            cases.append(f"WHEN {trimmed(_joined(beyond))} IS NOT NULL THEN error('ragged')")
         if len(kept) > 1:
             row = _joined([f"trim(c0, {literal(_AROUND_REPEATED_HEADER)})", *kept[1:]], "\r")
             again = f"if(c1 = {literal(self.header[1])}, {row} = {literal(chr(13).join(self.header))}, false)"
@@ -187,18 +183,20 @@ class Body:
         types = ", ".join(f"{column}: 'VARCHAR'" for column in columns)
         # With an empty `nullstr`, DuckDB would drop a row's extra cells when they are empty.
         source = (
-            f"read_csv({literal(str(path))}, auto_detect = false, header = false, strict_mode = true, "
-            f"columns = {{{types}}}, "
+            f"read_csv([{', '.join(literal(str(path)) for path in text.paths)}], parallel = false, "
+            f"auto_detect = false, header = false, strict_mode = true, columns = {{{types}}}, "
             f"delim = {literal(self._shape.delimiter)}, quote = '\"', escape = '\"', new_line = '\\n', "
             f"nullstr = '\r', hive_partitioning = false, max_line_size = {longest}, "
-            f"buffer_size = {min(2 * longest, path.stat().st_size + longest)})"
+            f"buffer_size = {min(text.size, PART_BYTES) + longest})"
         )
         cells = ", ".join(f"{trimmed(column)} AS {column}" for column in kept)
         finished = ", ".join(f"{self._survey.finished(column, nulls)} AS {column}" for column in kept)
         name = self._engine.name("cells")
-        self.count = self._engine.value(
-            f"CREATE TABLE {name} AS SELECT {finished} FROM (SELECT {cells} FROM {source} WHERE {wanted})"
-        )
+        # A cell takes four bytes besides its text, and as little as one in the file.
+        with self._engine.unlimited_for(5 * text.size):
+            self.count = self._engine.value(
+                f"CREATE TABLE {name} AS SELECT {finished} FROM (SELECT {cells} FROM {source} WHERE {wanted})"
+            )
         return name
 
 

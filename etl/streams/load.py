@@ -49,6 +49,7 @@ def load(
         _check_headroom(engine, events, plan, days)
         with (
             progress.stage(f"{days.name}: adding", added, "entries") as advance,
+            engine.sharing_cores(),
             made_ahead(batches(engine, events, plan, days)) as pending,
         ):
             _write(days, pending, advance)

@@ -82,7 +82,7 @@ def make_plan(target: Target, wanted: Wanted, inventory: Inventory) -> Plan:
         ]
 
     # Comparing rows is mostly the server's work, and comparing entries is DuckDB's.
-    with ThreadPoolExecutor(1) as thread:
+    with engine.sharing_cores(), ThreadPoolExecutor(1) as thread:
         coming = thread.submit(diff_indexes)
         row_diff = diff_rows(target, wanted, sizes, inventory, retired, conflicts)
         with target.progress.stage(f"{layout.table}: comparing indexes"):

@@ -107,7 +107,8 @@ def _worth_restoring(plan: Plan) -> bool:
 @contextmanager
 def _steps(plan: Plan, record: Record, *, restoring: bool = False) -> Iterator[Iterator[Step]]:
     retired, wanted = plan.retired, plan.target.with_rows(plan.wanted.relation)
-    with made_ahead(Batches(plan, record.expires_at, restoring=restoring) if plan.size else ()) as batches:
+    windows = Batches(plan, record.expires_at, restoring=restoring) if plan.size else ()
+    with plan.target.engine.sharing_cores(), made_ahead(windows) as batches:
         yield itertools.chain(
             retired_index_steps(plan.target, retired),
             _binary_members(plan),
