@@ -51,8 +51,8 @@ def test_a_part_does_not_start_with_a_byte_order_mark(read):
 def test_good_text_is_read_whole_wherever_a_buffer_ends(read, monkeypatch):
     monkeypatch.setattr(Body, "_tidied_table", None)
     monkeypatch.setattr("etl.extract.body.PART_BYTES", 100_000)
-    rows = [(str(n), "Al", "Lyon, " * (100 + n % 7) + "Oslo") for n in range(2_000)]
+    rows = [(str(n), "Al", "Lyon, " * (300 + n % 7) + "Oslo") for n in range(2_000)]
     content = HEADER + "".join(f'{id},{name},"{city}"\n' for id, name, city in rows)
-    for longest in range(300_000, 300_500, 100):
+    for longest in range(100_000, 100_500, 100):
         monkeypatch.setattr(limits, "ROW_BYTES", longest)
         assert read(content).rows == rows

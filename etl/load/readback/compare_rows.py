@@ -19,8 +19,8 @@ from etl.store.resp_sql import CRLF
 from etl.store.server import Request
 from etl.store.wire import Wire, pack
 
-_BYTES_AT_ONCE = 250_000
-_REQUESTS_IN_A_WINDOW = 48
+_BYTES_AT_ONCE = 500_000
+_REQUESTS_IN_A_WINDOW = 24
 _MOST_FIELDS_PICKED = 16
 _LEAST_ROWS_IN_A_WINDOW = 4_000
 
@@ -30,7 +30,7 @@ _Asked = tuple[Request, tuple[bytes, list[int]]]
 def differing_rows(target: Target, rows: str, count: int, sizes: Sizes, wrong_type: list[str]) -> Differing:
     engine, names = target.engine, target.hash_fields
     at_once = max(1, _BYTES_AT_ONCE // sizes.row_bytes)
-    size, first = at_once * _REQUESTS_IN_A_WINDOW, at_once * 16
+    size, first = at_once * _REQUESTS_IN_A_WINDOW, at_once * 8
     reading = Picked(names, sizes.columns)
     if len(names) > _MOST_FIELDS_PICKED and sizes.longest_value <= COMPACT_VALUE_BYTES:
         reading = Whole(names, sizes.columns)
