@@ -67,6 +67,8 @@ def _print_tables(tables: list[TableStatus], *, with_runs: bool) -> None:
     ]
     print_rows(["table", "rows", "state", "loaded", "last run"], [rows], "table")
     for table in tables:
+        if table.damage:
+            say(f"Table {table.table} is damaged: {table.damage}. Load its file again.")
         if with_runs and table.runs:
             echo(f"\nRuns of {table.table}:")
             runs = [(run.ended, run.exit_code, _outcome(run)) for run in table.runs]

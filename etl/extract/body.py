@@ -11,9 +11,9 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 
+from etl import limits
 from etl.engine import Engine
 from etl.errors import DataError, counted
-from etl.extract import limits
 from etl.extract.cleaning import Survey
 from etl.extract.malformed import MalformedRows
 from etl.extract.model import MalformedRow

@@ -4,9 +4,10 @@ import functools
 import importlib
 from collections.abc import Callable, Sequence
 
+from etl import limits
 from etl.engine import Engine
 from etl.errors import counted, quoted
-from etl.extract import limits, names
+from etl.extract import names
 from etl.extract.body import REASON_COLUMN, Body
 from etl.extract.columns import Columns, column_names
 from etl.extract.exports import as_export, refuse_garbling

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from etl import limits
 from etl.errors import DataError
-from etl.extract import limits
 from etl.extract.regular import Regular
 from etl.extract.text import Text
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from etl.extract import limits
+from etl import limits
 
 
 class Regular:

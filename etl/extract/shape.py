@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from etl import limits
 from etl.errors import DataError
-from etl.extract import limits
 from etl.extract.records import Grammar, QuotingError, Record
 from etl.extract.text import Text
 from etl.mapping.delimiters import checked_delimiter

@@ -5,8 +5,8 @@ import io
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from etl import limits
 from etl.errors import DataError
-from etl.extract import limits
 from etl.extract.input import InputFile
 
 BLOCK_SIZE = 1 << 18

@@ -2,7 +2,7 @@
 
 from itertools import repeat
 
-from etl.extract import limits
+from etl import limits
 
 
 class Unpadder:

@@ -32,6 +32,7 @@ def load(
     catalog: Catalog, progress: Progress, paths: Paths, reading: ReadOptions, options: LoadOptions
 ) -> Report:
     server = catalog.server
+    server.forget_slots()
     matches: list[Match] = []
     try:
         with Engine() as engine, Lock(server) as lock, Inventory(engine, server) as inventory:
@@ -70,6 +71,7 @@ def compare(
 ) -> Report:
     """Plan a load and write nothing, not even a lock. With `guards`, say what would refuse it."""
     server = catalog.server
+    server.forget_slots()
     seen = {}
 
     def state(name: str) -> object:

@@ -20,6 +20,7 @@ from etl.store.wire import Refusal
 def drop(catalog: Catalog, progress: Progress, name: str) -> int:
     """Returns the number of rows removed."""
     server = catalog.server
+    server.forget_slots()
     catalog.get(name)
     with Lock(server) as lock, Writer(server, lock.token) as writer:
         locked = _try_lock(server, lock, name)

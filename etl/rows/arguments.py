@@ -10,7 +10,7 @@ from numbers import Integral, Real
 import msgspec
 
 from etl.errors import DataError, UsageError, quoted, suggestion
-from etl.extract.limits import ROW_BYTES
+from etl.limits import ROW_BYTES
 from etl.mapping.columns import row_id
 from etl.mapping.headers import header_key
 from etl.mapping.model import ID_SEPARATOR, Mapping

@@ -7,8 +7,9 @@ import unicodedata
 
 import pytest
 
+from etl import limits
 from etl.errors import DataError, UsageError
-from etl.extract import limits, text
+from etl.extract import text
 from etl.extract.cleaning import Survey
 
 CLEAN = "id,name,city\n1,Zoë,Lyon\n2,Al,\n3,Bo,Oslo\n"

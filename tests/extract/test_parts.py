@@ -5,7 +5,8 @@ import random
 import pytest
 
 import etl
-from etl.extract import limits, parts, text
+from etl import limits
+from etl.extract import parts, text
 from etl.extract.body import Body
 
 HEADER = "id,name,city\n"

@@ -29,6 +29,7 @@ def test_a_lost_key_is_damage(store, client, cli, loss):
     status = json.loads(result.stdout)
     assert (result.exit_code, status["state"]) == (7, "damaged")
     assert loss in status["damage"]
+    assert loss in cli("status").stderr
 
 
 def test_a_reader_sees_a_lost_member_until_a_load_mends_it(store, server, client):

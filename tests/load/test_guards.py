@@ -1,5 +1,6 @@
 """Each guard exits 5, writes nothing, and names the way past it."""
 
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -69,7 +70,7 @@ def test_a_file_cut_off_in_its_last_cell(cli, refused):
 
 def test_a_missing_line_end_is_usual_only_once_it_was_allowed(cli, refused):
     write_mapping()
-    lines = write_rows(make_rows(30)).read_text().splitlines()
+    lines = Path(write_rows(make_rows(30))).read_text().splitlines()
     cli("load", "items.csv")
     assert cli("load", write("items.csv", "\n".join(lines))).exit_code == 0
     assert "final line end" in refused(write("items.csv", "\n".join(lines[:-1])))

@@ -9,8 +9,8 @@ from decimal import Decimal
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from etl import limits
 from etl.errors import DataError, UsageError, quoted
-from etl.extract import limits
 from etl.extract.names import slug, stem
 from etl.extract.sources import Conversion
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from etl import limits
 from etl.errors import DataError
-from etl.extract import limits
 from etl.extract.sources import Conversion
 from etl.extract.text import Text
 

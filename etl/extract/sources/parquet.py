@@ -2,8 +2,8 @@
 
 import duckdb
 
+from etl import limits
 from etl.errors import DataError
-from etl.extract import limits
 from etl.extract.sources import Conversion
 from etl.mapping.columns import identifier, literal
 
