@@ -1,6 +1,7 @@
 """Turns a plan's changes into steps. A row's hash and all of its index entries are in the same step."""
 
 import functools
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
@@ -67,9 +68,12 @@ class Batches:
         table = engine.table(
             "window", f"SELECT {varying} FROM {window}" + f" ORDER BY {', '.join(order)}" * bool(order)
         )
-        numbered = f"(SELECT *, rowid // {rows_a_step} AS batch{constant} FROM {table})"
+        batch = f"{'rowid' if order else 'pos'} // {rows_a_step}"
+        numbered = f"(SELECT *, {batch} AS batch{constant} FROM {table})"
         narrow = f"(SELECT *, batch * {partitions} + {turn} AS step FROM {numbered})"
-        wide = f"(FROM {window} JOIN (SELECT pos, step FROM {narrow}) USING (pos))"
+        wide = f"(SELECT *, {batch} AS step FROM {window})"
+        if order:
+            wide = f"(FROM {window} JOIN (SELECT pos, step FROM {narrow}) USING (pos))"
         dumps, others = self._dumps(wide)
         queries = [*(commands.for_hashes(others) if others else ()), *commands.for_the_rest(narrow, wide)]
         payloads: dict[int, list[tuple[int, bytes, int]]] = defaultdict(list)
@@ -80,7 +84,7 @@ class Batches:
         engine.run(f"DROP TABLE {table}")
 
         def step(number: int, partition: int, rows: int) -> Step:
-            parts = sorted(payloads.pop(number, []))
+            parts = sorted(payloads.pop(number, []), key=operator.itemgetter(0))
             if restored := dumps.pop(number, None):
                 parts.insert(0, (0, restored.commands(), len(restored.shapes)))
             return Step(partition, b"".join([it[1] for it in parts]), sum(it[2] for it in parts), rows)

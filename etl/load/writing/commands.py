@@ -1,6 +1,6 @@
 """The SQL that spells a window of changes as Redis commands.
 
-Each query gives, for each step, the `payload` of some commands and the number of `commands` in it.
+Each query gives rows of a `step`, a `payload` of its commands, and the number of `commands` in that.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,6 +10,9 @@ from etl.load.writing.ordered_keys import OrderedKeys
 from etl.mapping.columns import literal
 from etl.store.layout import CHANGES_KEPT, IndexLayout
 from etl.store.resp_sql import Terms, argument, command, count_present, fixed, joined
+
+_LONG_ROW_BYTES = 1_000
+"""To join such rows in DuckDB would cost more than to fetch them one by one."""
 
 
 class Commands:
@@ -58,7 +61,11 @@ class Commands:
             pairs = [column.argument(after=[name]) for name, column in zip(names, columns, strict=True)]
             sets = count_present(columns)
             setting = rows if plan.all_new else f"(FROM {rows} WHERE {sets} > 0)"
-            yield _each(setting, command(f"2 + 2 * {sets}", argument(key, after=["HSET"]), *pairs))
+            payload = command(f"2 + 2 * {sets}", argument(key, after=["HSET"]), *pairs)
+            if plan.sizes.row_bytes > _LONG_ROW_BYTES:
+                yield f"SELECT step, {payload} AS payload, 1 AS commands FROM {setting}"
+            else:
+                yield _each(setting, payload)
         if any(column.share for column in plan.names_cleared):
             words = [it.terms(*fixed(name)) for name, it in zip(names, plan.names_cleared, strict=True)]
             clears = count_present(plan.names_cleared)
