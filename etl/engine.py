@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ import msgspec
 
 from etl.errors import ServerError
 from etl.mapping.columns import literal
+from etl.workspace import Workspace
 
 _MEGABYTE = 1_000_000
 _LEAST_MEMORY = 400 * _MEGABYTE
@@ -29,8 +29,8 @@ class Engine:
     """SQL goes in as text with quoted literals: binding parameters would make DuckDB import pandas."""
 
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="etl-")
-        self.folder = Path(self._folder.name)
+        self._workspace = Workspace()
+        self.folder = self._workspace.path
         self._numbers = itertools.count()
         self._input_bytes = 0
         self._memory = _LEAST_MEMORY
@@ -60,7 +60,7 @@ class Engine:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self.db.close()
-        self._folder.cleanup()
+        self._workspace.close()
         if isinstance(error, duckdb.OutOfMemoryException | duckdb.IOException):
             raise ServerError(
                 f"ran out of working space: {str(error).splitlines()[0]}",
