@@ -1,5 +1,7 @@
 """The command line. A command parses its arguments, calls the library and prints."""
 
+import atexit
+import gc
 import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +13,8 @@ from etl.cli.stopping import stoppable
 from etl.cli.terminal import say, until_pipe_closes
 from etl.cli.usage import Group, reworded
 from etl.errors import EtlError, ServerError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 # Each command's module is imported only when it runs.
 _MODULES = {
@@ -79,3 +83,6 @@ def main() -> None:
       etl load customers.csv
       etl query --country France --title Owner
     """
+    # Searching for cycles among new modules, and once more at the exit, is a tenth of a small command's time.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
