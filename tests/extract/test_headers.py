@@ -54,6 +54,8 @@ def test_the_summary_names_the_columns_that_inference_took(read):
         "Al,yes\nBo,no\nCy,yes\nDi,yes\n",
         "Al,Lyon,Lyon\nBo,Oslo,Lyon\nCy,Lyon,Rome\n",
         '"Smith, Al",clerk\n"Jones, Bo",cook\n',
+        "P1,P2\nP2,P3\nP3,P4\n",
+        "A,B\nA,C\nA,B\nC,B\n",
         "qzkfw\nplmno\nabcde\nxxyzz\nhjklq\nwerty\n",
     ],
 )
@@ -72,6 +74,14 @@ def test_a_first_line_with_the_form_of_the_others_is_a_row(read, content):
         "Land,2023,2024\nNord,5,7\nSüd,6,8\nOst,1,2\n",
         "user.name,user.site\nal,al.org\nbo,bo.org\ncy,cy.org\n",
         "Kunde,Adresse 1,Umsatz\nAl,Ringweg 4,5\nBo,Hofweg 12,6\nCy,Am Markt 1,7\n",
+        "A,B\nX,Y\nZ,W\nQ,R\n",
+        "A,B,C\nY,N,Y\nN,N,Y\nN,Y,N\n",
+        "SRC,DST\nCDG,LHR\nJFK,LHR\nOSL,CDG\n",
+        "CCY,Waehrung\nEUR,Euro\nUSD,Dollar\nGBP,Pfund\n",
+        "Modell,36,38,40\nRock,1,2,3\nHose,4,5,6\nHemd,0,0,2\n",
+        "Station,2019,2020,2021\nLyon,2001,1999,2010\nNice,1950,2015,1987\nMetz,1990,1991,1970\n",
+        "Customer,Address 1,Address 2\nAl,Ringweg 4,Floor 2\nBo,Hofweg 12,Suite 3\nCy,Am Markt 1,\n",
+        "Home Team,Away Team\nRed Team,Blue Team\nBlue Team,Green Team\nGreen Team,Red Team\n",
     ],
 )
 def test_names_outweigh_a_chance_likeness(read, content):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 from etl.engine import Engine
 from etl.errors import DataError, quoted
@@ -43,6 +44,7 @@ def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
     rows = engine.rows(f"FROM {cells.table} LIMIT {_GLANCE}")
     for_row = for_header = for_numbers = 0
     witness = (0, "")
+    series = _in_series(cells.header)
     for name, column in zip(cells.header, zip(*rows, strict=True), strict=False):
         values = [cell for cell in column if cell]
         if not values or re.fullmatch(r"column[0-9]+'*", name):
@@ -50,6 +52,8 @@ def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
         name = re.sub(r" \([0-9]+\)$", "", name)
         if meaning.is_usual_name(name) and name not in values:
             for_header += _SURE
+        elif (name in series or (len(name) == 1 and name.isalpha())) and not _recurs(name, values):
+            for_header += _unlikeness(name, values)
         elif weight := _likeness(name, values, gaps=None in column):
             witness = max(witness, (weight, name), key=lambda pair: pair[0])
             if re.fullmatch(_NUMBER, name):
@@ -60,6 +64,28 @@ def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
             for_header += _unlikeness(name, values)
     if for_row + for_numbers >= max(_SURE, for_header + 1):
         raise _no_header(cells.file, cells.header, witness[1], "is like the cells below it")
+
+
+def _in_series(header: Sequence[str]) -> set[str]:
+    """Cells that count up, as `Line 1, Line 2` and `36, 38, 40` do."""
+    groups: dict[str, dict[str, int]] = {}
+    for cell in header:
+        if found := re.fullmatch(r"(\D*)([0-9]{1,4})", cell):
+            groups.setdefault(found[1], {})[cell] = int(found[2])
+    series: set[str] = set()
+    for stem, cells in groups.items():
+        numbers = [*cells.values()]
+        steps = {after - before for before, after in pairwise(numbers)}
+        if (steps == {1} and numbers[0] < 2) if stem else (len(numbers) > 2 and len(steps) == 1):
+            series.update(cells)
+    return series
+
+
+def _recurs(name: str, values: list[str]) -> bool:
+    """Whether it is among the values, or they have its words with other digits."""
+    if name.isdigit():
+        return name in values
+    return _digits_hidden(name) in map(_digits_hidden, values)
 
 
 def _likeness(name: str, values: list[str], *, gaps: bool) -> int:
@@ -96,7 +122,9 @@ def _has_form_of(name: str, values: set[str]) -> bool:
 def _shares_a_word(name: str, values: set[str]) -> bool:
     """As `Acme Ltd` does with `Zenith Ltd`."""
     words = set(name.split())
-    return len(words) > 1 and any(not words.isdisjoint(value.split()) for value in values)
+    if len(words) < 2 or any(map(meaning.is_usual_name, words)):
+        return False
+    return any(not words.isdisjoint(value.split()) for value in values)
 
 
 def _unlikeness(name: str, values: list[str]) -> int:

@@ -21,6 +21,7 @@ _OTHER_NAMES += (
 _OTHER_NAMES += (
     r"|iso[0-9]?|iata|icao|customer|product|item|company|store|team|age|size|count|quantity|qty|unit"
 )
+_OTHER_NAMES += r"|from|to|src|dst|orig|dest|first|last|word|ticker|uom|ccy|cc|st|land"
 
 
 def words(name: str) -> list[str]:
