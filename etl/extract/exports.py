@@ -1,8 +1,8 @@
 """Telling a table's own CSV or TSV export, which ignores the mapping's `csv:`, from its usual files."""
 
 import csv
+from typing import Literal
 
-from etl.errors import DataError
 from etl.extract.body import REASON_COLUMN
 from etl.extract.input import InputFile
 from etl.extract.model import Export
@@ -12,7 +12,7 @@ from etl.mapping.headers import header_key
 from etl.mapping.model import Mapping
 
 
-def as_export(file: InputFile, mapping: Mapping) -> Export | None:
+def as_export(file: InputFile, mapping: Mapping, given_delimiter: str | None) -> Export | None:
     """Whether the header is two or more of the fields' own names, between commas or tabs."""
     longest = sum(2 * len(name.encode()) + 3 for name in [*mapping.fields, REASON_COLUMN])
     with file.open() as binary:
@@ -27,12 +27,14 @@ def as_export(file: InputFile, mapping: Mapping) -> Export | None:
         if len(header) > 1 and mapping.fields.keys() >= set(header):
             usual = mapping.csv
             other_columns = [*map(header_key, usual.columns)] not in ([], [*map(header_key, header)])
-            return Export(other_columns or checked_delimiter(usual.delimiter or delimiter) != delimiter)
+            expected = checked_delimiter(given_delimiter or usual.delimiter or delimiter)
+            needs_quotes = any(mark in name for name in header for mark in (delimiter, '"'))
+            return Export(other_columns or expected != delimiter, verbatim=needs_quotes or '"' not in line)
     return None
 
 
-def refuse_garbling(file: InputFile, encoding: str) -> None:
-    """An export is UTF-8, and most other encodings would read it without a fault, as other letters."""
+def alphabet(file: InputFile) -> Literal["ascii", "utf-8", "other"]:
+    """The narrowest that its bytes fit."""
     plain = True
     for block in Text(file).blocks():
         if not block.isascii():
@@ -40,10 +42,5 @@ def refuse_garbling(file: InputFile, encoding: str) -> None:
             try:
                 block.decode()
             except UnicodeDecodeError:
-                return
-    if not plain:
-        raise DataError(
-            f"it looks like the table's own export, which is UTF-8, but the mapping says {encoding}",
-            file=file.name,
-            hint=f"Say which it is, with --encoding utf-8 or --encoding {encoding}.",
-        )
+                return "other"
+    return "ascii" if plain else "utf-8"

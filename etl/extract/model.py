@@ -23,6 +23,8 @@ class Export(NamedTuple):
 
     certain: bool
     """The mapping says that usual files have another separator, or other columns."""
+    verbatim: bool = True
+    """Its header's quotes and its encoding are an export's too."""
 
 
 @dataclass(frozen=True)

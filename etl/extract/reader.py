@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from etl import limits
 from etl.engine import Engine
-from etl.errors import counted, quoted
+from etl.errors import DataError, counted, quoted
 from etl.extract import names
 from etl.extract.body import REASON_COLUMN, Body
 from etl.extract.columns import Columns, column_names
-from etl.extract.exports import as_export, refuse_garbling
+from etl.extract.exports import alphabet, as_export
 from etl.extract.input import InputFile
 from etl.extract.model import Cells, Export, ReadOptions
 from etl.extract.shape import (
@@ -90,15 +90,22 @@ class Reader:
             malformed=body.malformed,
             delimiter=None if self.source else shape.delimiter,
             final_line_end=body.final_line_end,
-            export=self._export(mapping),
+            export=self._whole_export(mapping),
             sparse=self.source is JSON_LINES,
             path=None if self.file.piped else self.file.path,
         )
 
     def check_encoding(self, mapping: Mapping) -> None:
+        """An export is UTF-8, and most other encodings would read it without a fault, as other letters."""
         encoding = self.text(mapping).encoding
-        if encoding != "utf-8" and not self._options.encoding and self._export(mapping):
-            refuse_garbling(self.file, encoding)
+        if encoding == "utf-8" or self._options.encoding or not self._export(mapping):
+            return
+        if self._alphabet == "utf-8":
+            raise DataError(
+                f"it looks like the table's own export, which is UTF-8, but the mapping says {encoding}",
+                file=self.file.name,
+                hint=f"Say which it is, with --encoding utf-8 or --encoding {encoding}.",
+            )
 
     def text(self, mapping: Mapping | None) -> Text:
         """The file itself, as text."""
@@ -114,7 +121,20 @@ class Reader:
         return CsvOptions() if export and export.certain else mapping.csv
 
     def _export(self, mapping: Mapping | None) -> Export | None:
-        return None if mapping is None or self.source else as_export(self.file, mapping)
+        if mapping is None or self.source:
+            return None
+        return as_export(self.file, mapping, self._options.delimiter)
+
+    def _whole_export(self, mapping: Mapping | None) -> Export | None:
+        """Like `_export`, with what the bytes after the header show."""
+        export = self._export(mapping)
+        if export and self.text(mapping).encoding != "utf-8" and self._alphabet == "other":
+            return export._replace(verbatim=False)
+        return export
+
+    @functools.cached_property
+    def _alphabet(self) -> str:
+        return alphabet(self.file)
 
     def _table_text(self, mapping: Mapping | None) -> Text:
         return self._converted if self.source else self.text(mapping)

@@ -24,7 +24,7 @@ def with_points(job: Job, source: Source, rows: str, settlement: Settlement, has
         pointed = {name: f"contains({job.columns[name]}, '.')" for name in names}
         proofs = {n: f"{pointed[n]} AND NOT regexp_full_match({job.columns[n]}, {grouped})" for n in names}
         if not _first(job, rows, proofs):
-            if found := _first(job, rows, pointed):
+            if (found := _first(job, rows, pointed)) and _may_be_export(job, source):
                 whole = found[2].replace(".", "")
                 reason = f"could be {found[2]}, as in the table's export, or {whole}, as in its usual files"
                 raise _refusal(
@@ -44,6 +44,8 @@ def refuse_swapped_dates(job: Job, source: Source, rows: str, names: list[str]) 
         if _first(job, rows, {name: f"NOT {is_stored_sql(column, job.fields[name].type)}"}):
             continue
         if found := _first(job, rows, {name: f"{column}[6:7] <> {column}[9:10]"}):
+            if not _may_be_export(job, source):
+                return
             reason = "could have the month first, as in the table's export, or the day, as in its format"
             raise _refusal(source, found, reason, f"{_USE_JSONL} Otherwise change the case of a header.")
 
@@ -70,6 +72,11 @@ def refuse_formula_guards(job: Job, source: Source, rows: str) -> None:
         # A usual file may bring such text in any new row. It is an export that gives stored text a '.
         test = "{0} IS DISTINCT FROM had_{0}" if _is_certain(source) else "{0} = '''' || had_{0}"
         found = _first(job, both, {n: f"{guarded[n]} AND {test.format(c)}" for n, c in columns.items()})
+    elif not _is_certain(source):
+        # An export guards every formula and no digit, so these show that the apostrophes are the text's own.
+        unlike = {name: f"regexp_matches({job.columns[name]}, '^([+=@]|''[0-9])')" for name in texts}
+        guarded = {name: sql for name, sql in guarded.items() if not _first(job, rows, {name: unlike[name]})}
+        found = _first(job, rows, guarded) if guarded and _may_be_export(job, source) else None
     if found:
         raise _refusal(
             source,
@@ -87,6 +94,20 @@ def _starts_with_apostrophe(job: Job, source: Source, names: list[str]) -> list[
         if cells.export
         if (tests := [f"prefix({cells.columns[name]}, '''')" for name in names if name in cells.columns])
     ]
+
+
+def _may_be_export(job: Job, source: Source) -> bool:
+    """Whether a file is written as an export is, with every number and date as it would be stored."""
+    for cells in source.files:
+        stored = [
+            f"coalesce({is_stored_sql(cells.columns[name], field.type)}, true)"
+            for name, field in job.fields.items()
+            if field.type in ("int", "decimal", "date") and name in cells.columns
+        ]
+        respelled = f"NOT ({' AND '.join(stored or ['true'])})"
+        if cells.export and cells.export.verbatim and not job.engine.count(cells.table, respelled):
+            return True
+    return False
 
 
 def _is_certain(source: Source) -> bool:

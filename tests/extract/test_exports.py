@@ -184,3 +184,37 @@ def test_a_usual_files_apostrophes_stay(store, write):
     for rows in ("a,'+33 1\n", "a,'+33 1\nb,'+33 2\n", "a,'+33 3\nb,'+33 2\n"):
         store.load(write("t.csv", "id,phone\n" + rows))
     assert [row["phone"] for row in store.query("t")] == ["'+33 3", "'+33 2"]
+
+
+USUAL = "table: t\nid: id\nfields: {id: {}, name: {}, cost: {type: decimal}, day: {type: date}}\n"
+USUAL += "csv: {decimal: ',', encoding: cp1252}"
+HEADER = "id,name,cost,day\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        '"id","name","cost","day"\na,\'+33,1.234,\n',
+        HEADER + "a,'+33,1.234,\nb,Köln,,\n",
+        HEADER + "a,'+33,1.234,25.03.2024\n",
+        HEADER + 'a,\'+33,1.234,\nb,,"2,5",\n',
+    ],
+    ids=["quotes", "encoding", "date", "comma"],
+)
+def test_a_file_that_no_export_could_be_is_a_usual_one(store, client, write, content):
+    write("configs/t.yaml", USUAL)
+    store.load(write("t.csv", content.encode("cp1252")))
+    assert client.hmget("t:a", "name", "cost") == ["'+33", "1234"]
+
+
+@pytest.mark.parametrize("other", ["+44 2", "'0171 2"])
+def test_a_column_shows_that_its_apostrophes_are_its_own(store, write, other):
+    write("configs/t.yaml", "table: t\nid: id\nfields: {id: {}, phone: {}}\n")
+    store.load(write("t.csv", f"id,phone\na,'+33 1\nb,{other}\n"))
+    assert [row["phone"] for row in store.query("t")] == ["'+33 1", other]
+
+
+def test_a_delimiter_that_is_given_does_not_make_an_export(store, client, write):
+    write("configs/t.yaml", FIELDS + "csv: {delimiter: ';', decimal: ',', encoding: cp1252}")
+    store.load(write("t.csv", "id\tcost\né\t1.234\nb\t2,5\n".encode("cp1252")), delimiter="\t")
+    assert client.hget("t:é", "cost") == "1234"
