@@ -11,6 +11,7 @@ from etl.sql.session import Session
 from etl.sql.spelling import (
     Rule,
     Stored,
+    can_carry_places,
     decimal_fields,
     places_column,
     rules_of,
@@ -35,7 +36,8 @@ class Places:
         self._rules = rules_of(statement, tables) if self._needed else []
         stored = [rule for rule in self._rules if isinstance(rule, Stored) and self._is_decimal(rule)]
         self._mixed = {rule for rule in stored if self._has_several_scales(rule)}
-        self._carried = [r for r in dict.fromkeys(stored) if r in self._mixed and self._is_ambiguous(r)]
+        carriable = self._mixed if self._mixed and can_carry_places(statement, tables) else set()
+        self._carried = [r for r in dict.fromkeys(stored) if r in carriable and self._is_ambiguous(r)]
         self._padded: dict[Stored, dict[Decimal, Decimal]] = {}
         self._width = 0
 

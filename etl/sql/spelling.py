@@ -37,9 +37,7 @@ def rules_of(statement: Statement, tables: Mapping[str, Table]) -> list[Rule]:
         for node in nodes
         if is_plain(node) and node.name.lower() in tables.keys() - ctes
     }
-    if reaches_unnamed(select, tables) or any(join.method for join in joins):
-        sources = {}
-    merged = any(join.args.get("using") or join.kind in ("SEMI", "ANTI") for join in joins)
+    merged = any(join.args.get("using") or join.method or join.kind in ("SEMI", "ANTI") for join in joins)
     rules: list[Rule] = []
     for item in select.expressions:
         node, extreme = item.unalias().unnest(), ""
@@ -63,6 +61,14 @@ def rules_of(statement: Statement, tables: Mapping[str, Table]) -> list[Rule]:
         else:
             rules.append("shortest")
     return rules
+
+
+def can_carry_places(statement: Statement, tables: Mapping[str, Table]) -> bool:
+    """Whether its tables can have more columns, which a natural join or `columns(*)` would take in."""
+    select = _innermost(statement.tree)
+    if not select or reaches_unnamed(select, tables):
+        return False
+    return not any(join.method for join in select.args.get("joins") or [])
 
 
 def with_stored_places(statement: Statement, columns: Sequence[tuple[Stored, str]]) -> str:

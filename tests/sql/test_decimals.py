@@ -128,3 +128,17 @@ def test_parquet_types_are_those_of_the_answer(twins, shown, ids, types):
         saved = duckdb.connect().sql("from 'out.parquet'")
         assert [*map(str, saved.types)] == types.split()
         assert saved.fetchall() == [(*row.values(),) for row in twins.sql(text)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "select price from t natural join (select 1 as id)",
+        "select price from t where id = 1 order by #1",
+        "select price from t where id = 1 order by columns('id')",
+        "select price, t from t where id = 1",
+    ],
+)
+def test_a_field_keeps_its_zeros_beside_columns_that_are_not_named(store, text):
+    store.load(write("t.csv", "id,price\n1,18.00\n2,2.125\n"), mapping=write("t.yaml", MAPPING))
+    assert [str(row["price"]) for row in store.sql(text)] == ["18.00"]
