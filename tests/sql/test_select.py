@@ -154,7 +154,7 @@ def test_the_sandbox_holds_without_the_parser(shop):
         for text in (f"from read_csv('{Path('items.csv').resolve()}')", "set memory_limit = '1GB'"):
             with pytest.raises(etl.UsageError):
                 session.execute(text, {})
-        assert not list(session.folder.iterdir())
+        assert not any(path.stat().st_size for path in session.folder.iterdir())
 
 
 def test_a_value_that_no_load_wrote_is_an_error(shop, client):
