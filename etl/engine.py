@@ -1,5 +1,6 @@
 """The DuckDB session in which one command does its bulk work, with a private folder to spill into."""
 
+import bisect
 import itertools
 import os
 import threading
@@ -19,6 +20,7 @@ _MEGABYTE = 1_000_000
 _LEAST_MEMORY = 400 * _MEGABYTE
 _MOST_MEMORY = 1000 * _MEGABYTE
 _AMPLE = 20
+_EXCESS_BYTES = 4 * _MEGABYTE
 _MOST_THREADS = 4
 _JSON_LINE_BYTES = 1 << 24
 
@@ -120,16 +122,37 @@ class Engine:
         self.run(f"CREATE VIEW {name} AS {select}")
         return name
 
-    def windows(self, relation: str, size: int, *, first: int = 0) -> Iterator[str]:
-        """Subqueries that cover a relation by ranges of its `pos`, to work on it in bounded memory.
+    def windows(
+        self, relation: str, size: int, *, first: int = 0, excess: str | None = None
+    ) -> Iterator[str]:
+        """Subqueries that cover a relation by `ranges`, to work on it in bounded memory."""
+        for start, end in self.ranges(relation, size, first=first, excess=excess):
+            yield f"(FROM {relation} WHERE pos >= {start} AND pos < {end})"
 
-        With `first`, the ranges start that small and grow to `size`.
+    def ranges(
+        self, relation: str, size: int, *, first: int = 0, excess: str | None = None
+    ) -> Iterator[tuple[int, int]]:
+        """The start and end of ranges of a relation's `pos`.
+
+        With `first`, they start that small and grow to `size`. `excess` gives the bytes by which a row is
+        longer than `size` allows for: a range ends early where those add up.
         """
         start, last = self.rows(f"SELECT coalesce(min(pos), 0), coalesce(max(pos), -1) FROM {relation}")[0]
+        cuts = [last + 1]
+        if excess:
+            long = f"(FROM (SELECT pos, {excess} AS excess FROM {relation}) WHERE excess > 0)"
+            running = f"(SELECT pos, sum(excess) OVER (ORDER BY pos) // {_EXCESS_BYTES} AS lot FROM {long})"
+            cuts[:0] = [
+                pos
+                for (pos,) in self.rows(
+                    f"SELECT min(pos) FROM {running} WHERE lot > 0 GROUP BY lot ORDER BY 1"
+                )
+            ]
         step = min(first or size, size)
         while start <= last:
-            yield f"(FROM {relation} WHERE pos >= {start} AND pos < {start + step})"
-            start, step = start + step, min(step + step // 2 + 1, size)
+            end = min(start + step, cuts[bisect.bisect(cuts, start)])
+            yield start, end
+            start, step = end, min(step + step // 2 + 1, size)
 
     def numbered(self, stem: str, select: str) -> str:
         """Like `table`, with a column `pos` that counts the rows."""

@@ -67,7 +67,7 @@ def write_plan(job: WriteJob, writer: Writer, plan: Plan, fences: list[str]) -> 
     """Unlike a load, it forgets no index value: another task may be about to give it a row."""
     if not plan.size:
         return
-    with made_ahead(Batches(plan, job.expires_at)) as steps:
+    with made_ahead(Batches(plan, job.expires_at), plan.sizes.builders) as steps:
         for step in steps:
             version = raise_version(plan.target.layout, step.partition, job.expires_at)
             writer.write(fences, step.partition, [step, version])

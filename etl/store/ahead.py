@@ -13,17 +13,15 @@ from etl.store.wire import Wire
 
 T = TypeVar("T")
 
-_MAKERS_AT_ONCE = 2
-
 
 @contextmanager
-def made_ahead(makers: Iterable[Callable[[], Iterable[T]]]) -> Iterator[Iterator[T]]:
+def made_ahead(makers: Iterable[Callable[[], Iterable[T]]], at_once: int = 2) -> Iterator[Iterator[T]]:
     """The items of each maker in turn. Threads call the next makers meanwhile, until the block ends."""
-    with ThreadPoolExecutor(_MAKERS_AT_ONCE) as threads:
+    with ThreadPoolExecutor(at_once) as threads:
         started = map(threads.submit, makers)
 
         def items() -> Iterator[T]:
-            coming = deque(islice(started, _MAKERS_AT_ONCE))
+            coming = deque(islice(started, at_once))
             while coming:
                 made = coming.popleft().result()
                 coming.extend(islice(started, 1))

@@ -38,6 +38,11 @@ def count_present(columns: Sequence[Column]) -> str:
     return _sum([str(sum(it.share == 1 for it in columns)), *unsure])
 
 
+def bytes_sql(columns: Iterable[str]) -> str:
+    """How long the columns' values are together."""
+    return _sum([f"coalesce(strlen({column}), 0)" for column in columns])
+
+
 def fixed(*words: str) -> Terms:
     return [literal(_spelled(words))]
 

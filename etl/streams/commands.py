@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from etl.engine import Engine
 from etl.mapping.columns import literal
-from etl.store.resp_sql import Column, argument, command, count_present
+from etl.store.resp_sql import Column, argument, bytes_sql, command, count_present
 from etl.streams.days import Days
 from etl.streams.events import Events
 from etl.streams.ids import DAY_MS, number_of
@@ -33,11 +33,10 @@ def batches(engine: Engine, events: Events, plan: Plan, days: Days) -> Iterator[
     ordered = _in_order(engine, plan.new)
     bases = _bases(engine, ordered, by_number)
     xadd = _xadd(engine, events, days, ordered)
-    rows = max(1, min(BATCH_ROWS, int(_BATCH_BYTES // average_size(engine, events, ordered, names=True))))
-    window = rows * _BATCHES_BUILT_AT_ONCE
+    average = average_size(engine, events, ordered, names=True)
+    rows = max(1, min(BATCH_ROWS, int(_BATCH_BYTES // average)))
 
-    def build(start: int) -> list[Batch]:
-        end = start + window
+    def build(start: int, end: int) -> list[Batch]:
         numbered = (
             f"SELECT *, concat(ms, '-', coalesce(pos - base, 0)) AS id "
             f"FROM (SELECT rowid AS pos, * FROM {ordered} WHERE rowid >= {start} AND rowid < {end}) "
@@ -49,7 +48,12 @@ def batches(engine: Engine, events: Events, plan: Plan, days: Days) -> Iterator[
         )
         return [Batch(by_number[day], entries, commands) for day, entries, commands in built]
 
-    yield from (functools.partial(build, start) for start in range(0, engine.count(ordered), window))
+    ranges = engine.ranges(
+        f"(SELECT rowid AS pos, * FROM {ordered})",
+        rows * _BATCHES_BUILT_AT_ONCE,
+        excess=f"{bytes_sql(events.columns)} - {int(average)}",
+    )
+    yield from (functools.partial(build, *it) for it in ranges)
 
 
 def average_size(engine: Engine, events: Events, rows: str, *, names: bool) -> float:

@@ -73,3 +73,12 @@ def test_text_with_the_byte_that_carries_lengths_is_kept(store, client, name, va
     rows = [dict.fromkeys("abcde", "x") | {"id": f"r{n}", name: value * (n % 2) or "y"} for n in range(12)]
     store.load(write_rows(rows, "t.csv", list(rows[0])))
     assert [client.hgetall(f"t:{row['id']}") for row in rows] == rows
+
+
+def test_a_computed_nul_is_kept(store, client):
+    fields = "id: {}, a: {}, b: {}, c: {}, d: {}, x: {expr: 'url_decode(a)'}"
+    write("m.yaml", f"{{table: t, id: id, fields: {{{fields}}}}}")
+    rows = [dict.fromkeys("abcd", "a%00" if n == 7 else "a") | {"id": n} for n in range(12)]
+    store.load(write_rows(rows, "t.csv", list(rows[0])), mapping="m.yaml")
+    assert [client.hget(f"t:{n}", "x") for n in (6, 7, 8)] == ["a", "a\0", "a"]
+    assert store.verify("t.csv").equal

@@ -4,13 +4,15 @@ from typing import NamedTuple
 
 from etl.load.planning.target import Target
 from etl.mapping.columns import field_columns
-from etl.store.resp_sql import Column
+from etl.store.resp_sql import Column, bytes_sql
 
 COMPACT_VALUE_BYTES = 64
 """Redis keeps a hash as one compact list, in the order written, while no value is longer than this."""
 
 _PROTOCOL_BYTES_A_FIELD = 16
 _PROTOCOL_BYTES_A_ROW = 50
+_VERY_WIDE = 400
+_NEGLIGIBLE_BYTES = 8_000_000
 
 
 class Sizes(NamedTuple):
@@ -23,6 +25,13 @@ class Sizes(NamedTuple):
     """Most cells are empty."""
     columns: list[Column]
     """One for each of the target's `hash_fields`."""
+    excess: str | None
+    """SQL for the bytes by which a row is longer than the average. None if they can't add up to much."""
+
+    @property
+    def builders(self) -> int:
+        """How many windows to build at once. DuckDB's buffers for a query grow with its columns."""
+        return 2 if len(self.columns) <= _VERY_WIDE else 1
 
 
 def measure(target: Target, rows: str) -> Sizes:
@@ -37,10 +46,14 @@ def measure(target: Target, rows: str) -> Sizes:
     )
     fields_set = sum(values for values, _, _ in by_field) // count
     shares = [values / count for values, _, _ in by_field] + [0] * (len(target.hash_fields) - len(columns))
+    row_bytes = total // count + _PROTOCOL_BYTES_A_ROW + sum(map(len, target.hash_fields))
+    longest = [longest or 0 for _, _, longest in by_field]
+    uneven = (sum(longest) - row_bytes) * count > _NEGLIGIBLE_BYTES
     return Sizes(
+        excess=f"{bytes_sql(columns.values())} - {row_bytes}" if uneven else None,
         columns=[Column(f"f{number}", share) for number, share in enumerate(shares)],
         sparse=fields_set * 3 < len(columns),
-        row_bytes=total // count + _PROTOCOL_BYTES_A_ROW + sum(map(len, target.hash_fields)),
+        row_bytes=row_bytes,
         fields_set=fields_set,
-        longest_value=max(longest or 0 for _, _, longest in by_field),
+        longest_value=max(longest),
     )

@@ -36,12 +36,13 @@ def differing_rows(target: Target, rows: str, count: int, sizes: Sizes, wrong_ty
         reading = Whole(names, sizes.columns)
         # Planning a wide query takes long, however few its rows.
         first = size = max(size, _LEAST_ROWS_IN_A_WINDOW)
-    windows = engine.windows(rows, size, first=first) if count else iter(())
+    windows = engine.windows(rows, size, first=first, excess=sizes.excess) if count else iter(())
     differing = Differing(engine, len(names), [names.index(name) for name in target.unasked_fields])
     refused: list[str] = []
+    makers = (functools.partial(_requests, target, reading, window, at_once) for window in windows)
     with (
         target.progress.stage(f"{target.layout.table}: comparing", count) as advance,
-        made_ahead(functools.partial(_requests, target, reading, it, at_once) for it in windows) as asked,
+        made_ahead(makers, sizes.builders) as asked,
     ):
         for wire, _, (expected, positions) in sent_ahead(target.server, asked):
             advance(len(positions))

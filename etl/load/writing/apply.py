@@ -108,7 +108,7 @@ def _worth_restoring(plan: Plan) -> bool:
 def _steps(plan: Plan, record: Record, *, restoring: bool = False) -> Iterator[Iterator[Step]]:
     retired, wanted = plan.retired, plan.target.with_rows(plan.wanted.relation)
     windows = Batches(plan, record.expires_at, restoring=restoring) if plan.size else ()
-    with plan.target.engine.sharing_cores(), made_ahead(windows) as batches:
+    with plan.target.engine.sharing_cores(), made_ahead(windows, plan.sizes.builders) as batches:
         yield itertools.chain(
             retired_index_steps(plan.target, retired),
             _binary_members(plan),

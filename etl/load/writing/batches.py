@@ -54,7 +54,7 @@ class Batches:
         size = max(self._rows_a_step, min(_ROWS_A_STEP * _STEPS_A_WINDOW, room // row_bytes))
         # The server has nothing to do until the first window is ready.
         first = size if wide else self._rows_a_step * 3
-        for window in plan.target.engine.windows(changes, size, first=first):
+        for window in plan.target.engine.windows(changes, size, first=first, excess=plan.sizes.excess):
             yield functools.partial(self._steps, window, self._rows_a_step)
 
     def _steps(self, window: str, rows_a_step: int) -> Iterator[Step]:

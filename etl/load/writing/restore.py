@@ -69,7 +69,7 @@ def fits_sql(columns: Sequence[Column]) -> str:
 
 
 def dumps_by_step(engine: Engine, rows: str, key: str, fields: dict[str, Column]) -> dict[int, Dumps] | None:
-    """None if some text has a 0xDF of its own, as only the N'Ko script does."""
+    """None if some text has a 0xDF of its own, as N'Ko does, or a NUL, which an expression can make."""
     terms = []
     for name, column in fields.items():
         own, length = len(name.encode()), f"strlen({column.sql})::INTEGER"
@@ -88,7 +88,7 @@ def dumps_by_step(engine: Engine, rows: str, key: str, fields: dict[str, Column]
         f"list((strings << {_SIZE_BITS}) + {size}), sum({size} + 1) - 1 FROM ({packed}) GROUP BY step"
     ):
         found[step] = Dumps(heads, carried.translate(None, _CARRIER_BYTE), shapes)
-        if len(found[step].entries) != total:
+        if len(found[step].entries) != total or heads.count(0) + carried.count(0) != 2 * (len(shapes) - 1):
             return None
     return found
 
