@@ -78,15 +78,17 @@ def test_keys_that_another_task_makes_during_a_plan_are_not_foreign(server, star
 
     write_items_mapping(turns=False)
     job, rows = start(), make_rows(20)
-    module = diff_rows if others.start == 0 else diff_index
-    existing_keys = module.existing_keys
+    # The other task runs between the plan's look at what is recorded and its look at the keys.
+    module, name = (diff_index, "read_in_scope") if others.start else (diff_rows, "_recorded")
+    read_recorded = getattr(module, name)
 
     def overtaken(*arguments):
-        monkeypatch.setattr(module, "existing_keys", existing_keys)
+        monkeypatch.setattr(module, name, read_recorded)
+        recorded = read_recorded(*arguments)
         task(job, rows[others], 1)
-        return existing_keys(*arguments)
+        return recorded
 
-    monkeypatch.setattr(module, "existing_keys", overtaken)
+    monkeypatch.setattr(module, name, overtaken)
     if others.start:
         monkeypatch.setattr(scoped, "_MOST_PLANS", 1)
     commit(job, [task(job, rows[:10])])
