@@ -9,7 +9,7 @@ import msgspec
 from etl.store.kinds import FEW, PAGE, IndexKind
 from etl.store.server import Request, Server
 from etl.store.sets import read_pages
-from etl.store.wire import Refusal, pack_each, raise_refusal
+from etl.store.wire import Refusal, pack_each, unless_wrong_type
 
 T = TypeVar("T")
 
@@ -37,13 +37,9 @@ def pieces(items: Sequence[T], size: int = KEYS_AT_ONCE) -> Iterator[Sequence[T]
 
 def none_if_wrong_type(replies: list[Any], keys: Sequence[str], wrong_type: list[str]) -> list[Any]:
     """The replies, with None for each key of the wrong type, which is noted. Other errors are raised."""
-    try:
-        raise_refusal(replies)
-    except Refusal:
-        for position, reply in enumerate(replies):
+    if Refusal in set(map(type, replies)):
+        for position, reply in enumerate(unless_wrong_type(replies)):
             if isinstance(reply, Refusal):
-                if reply.code != "WRONGTYPE":
-                    raise reply from None
                 wrong_type.append(keys[position])
                 replies[position] = None
     return replies
