@@ -100,12 +100,7 @@ def _from_keys(search: Search, index: IndexLayout, matches: set[str] | None) -> 
             reader.note_vacancy(index, p, None)
     alike = _alike(index, set[str]().union(*listed.values())) if index.shares_keys else set()
     plain = {p: [*values - alike] for p, values in listed.items()}
-    keys = {
-        p: search.table.keys.each(
-            index.pattern, p, map(index.key_text, values) if index.shares_keys else values
-        )
-        for p, values in plain.items()
-    }
+    keys = {p: index.keys(p, values) for p, values in plain.items()}
     counts: dict[str, int] = {}
     for p, sizes in _sizes(search, index, keys, matches).items():
         if matches is None and not all(sizes):
