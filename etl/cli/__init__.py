@@ -3,8 +3,10 @@
 import atexit
 import gc
 import importlib
+import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
@@ -56,9 +58,6 @@ class _Commands(Group):
             return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
-        # Searching for cycles among new modules, and again at the exit, is a tenth of a small command's time.
-        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
-        atexit.register(gc.freeze)
         with _reported(ctx), stoppable(), until_pipe_closes():
             return super().invoke(ctx)
 
@@ -97,3 +96,26 @@ def main() -> None:
       etl load data/CSVs/customers.csv
       etl query --country France --title Owner
     """
+
+
+def run() -> None:
+    """Run the command line as the whole of this process."""
+    codes: list[int] = []
+
+    def leave() -> None:
+        # Freeing every module and DuckDB's memory takes a tenth of a small load's time. If the output can't
+        # be flushed, Python's own exit reports that.
+        with suppress(OSError, ValueError, AttributeError, IndexError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(codes[0])
+
+    # It runs last, after all threads have ended and the commands' own clean-ups have run.
+    atexit.register(leave)
+    # Searching for cycles among new modules is another tenth.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        main()
+    except SystemExit as stop:
+        codes += [stop.code] if isinstance(stop.code, int) else []
+        raise

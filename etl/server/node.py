@@ -6,9 +6,6 @@ import queue
 from collections.abc import Sequence
 from typing import Any
 
-from redis.backoff import NoBackoff
-from redis.retry import Retry
-
 from etl.errors import ServerError
 from etl.server.connecting import Connector
 from etl.server.urls import Settings, address_of
@@ -56,14 +53,7 @@ class Node:
             Node, pool_size=pool_size, timeout=timeout, given_host=settings.get("host")
         )
         defaults = {"socket_timeout": timeout, "socket_connect_timeout": min(timeout, _CONNECT_SECONDS)}
-        pinned = {
-            "protocol": 2,
-            "retry": Retry(NoBackoff(), 0),
-            "retry_on_timeout": False,
-            "health_check_interval": 0,
-            "driver_info": None,
-        }
-        settings = {**defaults, **settings, **pinned}
+        settings = defaults | settings
         self._pool_size: int = settings.pop("max_connections", pool_size)
         self._timeout: float = settings.pop("timeout", timeout)
         self._connector = Connector(settings, self.address, given_host)
@@ -74,7 +64,7 @@ class Node:
         settings = self._given_settings.copy()
         settings.update(host=host or settings.get("host", "localhost"), port=port)
         if settings.pop("path", None):
-            del settings["connection_class"]
+            settings.pop("connection_class", None)
         return self._new_node(settings)
 
     def borrow(self) -> "Loan":
