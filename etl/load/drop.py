@@ -123,7 +123,15 @@ def _phases(server: Server, table: Table) -> list[Callable[[], Iterable[Step]]]:
     expiring = bool(table.record.expires_at or table.expiry)
 
     def index_keys() -> Iterator[Step]:
-        return (remove_index_keys(*page[:4]) for page in tracked_index_keys(server, table))
+        types = {
+            index.values_key(partition): index.structure.redis_type
+            for layout in table.layouts
+            for index in layout.indexes.values()
+            for partition in server.keys.partitions
+        }
+        for page in tracked_index_keys(server, table):
+            if ours := of_type(server, page.keys, types[page.tracking_set]):
+                yield remove_index_keys(page.partition, ours, page.tracking_set, page.members)
 
     def output_keys() -> Iterator[Step]:
         for page in tracked_output_keys(server, table):

@@ -22,6 +22,7 @@ from etl.load.read_back import (
     read_untagged,
 )
 from etl.load.target import Target
+from etl.relation import literal
 from etl.server.pipelining import made_ahead, sent_ahead
 from etl.server.resp_sql import argument, command, fixed, joined
 from etl.server.topology import Request
@@ -198,6 +199,17 @@ class OutputDiffer:
             return
         ours = _keys(output, recorded.relation("value"))
         self._compare_keys(diff, f"(FROM {ours} UNION ALL FROM {taken})" if taken else ours, taken)
+        if taken and self._retired.row_keys:
+            self._note_fields_of_others(diff)
+
+    def _note_fields_of_others(self, diff: OutputDiff) -> None:
+        """Note the former rows that the output takes over, and in which another program has a field."""
+        mapped = ", ".join(literal(name) for it in self._target.retired_rows for name in it.mapping.fields)
+        binary = self._engine.table_of("binary", ["key"], [[[key] for _, key, _ in diff.stored.binary]])
+        lost = (
+            f"SELECT key FROM {diff.wrong} WHERE stored AND member NOT IN ('', {mapped}) UNION FROM {binary}"
+        )
+        self._conflicts.replaced.append(f"(FROM ({lost}) SEMI JOIN {self._retired.row_keys} USING (key))")
 
     def _sides(self, values: str, recorded: Spool) -> tuple[str | None, str | None]:
         """Return the values that aren't recorded, and the recorded ones that aren't among `values`."""

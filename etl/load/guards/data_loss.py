@@ -26,10 +26,11 @@ def check_deletes(
     allow: bool | Callable[[str], bool],
     source: str = "the file",
     noun: str = "row",
+    output: str | None = None,
 ) -> bool:
-    """Refuse to delete `deleted` of `stored` rows, unless that looks right or `allow` says so.
+    """Refuse to delete `deleted` of `stored` rows, or entries of an `output`, unless that looks right.
 
-    `allow` may be a function that asks the user. Return whether the user was asked, and agreed.
+    `allow` lifts the guard, or asks the user. Return whether the user was asked, and agreed.
     """
     if not deleted or allow is True:
         return False
@@ -46,10 +47,11 @@ def check_deletes(
         remedy = f"{safe} If it can't stop early, add " + option("trust_pipe") + "."
     else:
         return False
-    message = (
-        f"this would delete {deleted:,} of {counted(stored, noun)} ({deleted / stored:.1%}) "
-        f"from {mapping.table}, and {reason}"
-    )
+    whole, place = counted(stored, noun), mapping.table
+    if output:
+        whole, place = counted(stored, "entry", "entries"), f"the output {output} of {place}"
+        remedy = "Look for a column that has lost its values. " + remedy
+    message = f"this would delete {deleted:,} of {whole} ({deleted / stored:.1%}) from {place}, and {reason}"
     if not (allow and allow(message)):
         raise GuardError(message, hint="Nothing was written. " + remedy)
     return True

@@ -8,12 +8,14 @@ from typing import NamedTuple
 from etl.errors import PROBLEMS_SHOWN, GuardError, Problem, counted, option, quoted
 from etl.load.inventory import Inventory
 from etl.load.plan import Plan
-from etl.load.read_back import ask_each
+from etl.load.read_back import Spool, ask_each, listed
 from etl.load.recovery import tracked_keys_sql
 from etl.server.keys import Pattern
 from etl.server.topology import Server
 from etl.table.catalog import Table
+from etl.table.kinds.base import Index
 from etl.table.layout import Layout
+from etl.table.outputs.kinds import Output
 
 
 class Obstacle(NamedTuple):
@@ -91,8 +93,8 @@ def obstacles(
             ]
             yield from among(f"that table {table.table} owns", owned, _ELSEWHERE + " Or drop that table.")
 
-    if conflicts.wrong_type:
-        yield _of_another_type(sorted(set(conflicts.wrong_type)))
+    if wrong_type := {*conflicts.wrong_type, *_retyped_former_keys(plan, ours)}:
+        yield _of_another_type(sorted(wrong_type))
     yield from change_stream_obstacles(target.server, layout, target.stored, adopt=adopt)
     if not adopt:
         foreign = conflicts.foreign
@@ -115,6 +117,19 @@ def obstacles(
         yield from among(
             "in which another program has the new columns' fields", conflicts.overwritten, _ADOPT
         )
+
+
+def _retyped_former_keys(plan: Plan, wanted: list[Family]) -> list[str]:
+    """Return the keys of retired indexes and outputs that the plan would touch, if they have another type."""
+    retired, server, found = plan.retired, plan.target.server, list[str]()
+    reused = [it for it in retired.outputs if any(it[0].pattern.overlaps(new.pattern) for new in wanted)]
+    former: list[tuple[Index | Output, Spool]] = [*retired.indexes, *reused]
+    for owner, values in former:
+        keys = f"(SELECT part, {owner.key_sql()} AS key FROM {values.relation('value')})"
+        for _, page in listed(plan.target.engine, keys, "key"):
+            for some in server.by_node(page):
+                ask_each(server, owner.structure.count, some, found)
+    return found
 
 
 def wanted_keys(plan: Plan) -> list[Family]:
