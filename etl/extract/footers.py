@@ -1,4 +1,4 @@
-"""Recognising the notes and the total below a table, where they have as many cells as a row.
+"""Recognising notes, totals, balances and headings, where they have as many cells as a row.
 
 A spreadsheet pads every line to the table's width, so only their contents tell them from rows.
 """
@@ -7,6 +7,7 @@ import dataclasses
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 from etl.engine import Engine
 from etl.errors import DataError, counted, quoted
@@ -27,14 +28,26 @@ _NOTE = (
     r"(?i)\W*((data )?sources?|(foot)?notes?|disclaimer|legend|quelle|hinweis|fuente|nota) ?[0-9]* ?:"
     r"|(foot)?notes$|©|copyright (©|\(c\)|[0-9])|\W*end of (report|file|data)\W*$|page [0-9]+ of [0-9]+$"
     r"|(report |date )?(generated|printed|exported|downloaded|last updated)( on| at| by| ?:| [0-9])"
+    r"|\W*[0-9][0-9,]* (row|record|line)(s|\(s\))?( affected| selected| returned| exported| in set.*)?\W*$"
+    r"|((total|count)( rows| records)?|rows|records|(row|record) count) ?: ?[0-9][0-9,]*$"
 )
+_BALANCE = (
+    r"(?i)^\W*((opening|closing|beginning|starting|ending|previous|final) balance"
+    r"|(balance )?(brought|carried) forward|balance [bc]/[fd]|(anfangs|end|schluss)saldo"
+    r"|(alter|neuer) (saldo|kontostand)|solde (initial|final)|saldo (inicial|final)"
+    r"|sub-?total\W*$|zwischensumme\W*$)"
+)
+_EDGE_ROWS = 5
+"""How many rows at a table's start or end are searched for a balance, or for the footer of a list."""
+_GLANCE_COLUMNS = 12
+_AS_ROWS = "`etl init FILE` writes a mapping that reads it so"
 _MOST_NOTES = 100
 _SENTENCE_WORDS = 8
 
 
 @dataclasses.dataclass
 class Footer:
-    """The end of one file. A row that Redis holds under its id stays a row, whatever it looks like."""
+    """Finds one file's lines that are no rows. A row that Redis holds under its id always stays a row."""
 
     engine: Engine
     cells: Cells
@@ -52,16 +65,22 @@ class Footer:
         """Take the closing notes and the total out of `cells`, or stop where a line may also be a row."""
         self._remove_notes()
         self._remove_total()
+        if self.inferred and len(self.cells.header) > 1 and self.cells.count > _FEWEST_ROWS:
+            # Some tables do have such rows. Whoever writes a mapping is taken to know.
+            self._refuse_first_total()
+            self._refuse_balances()
+            self._refuse_headings()
 
     def _remove_notes(self) -> None:
         """Pass over lines such as `Source: …` below a blank line. Stop at those with weaker signs."""
         cells = self.cells
-        if len(cells.header) < 2 or cells.count < 2 or not _lone_text(self._rows(cells.count - 1)[0]):
+        if cells.count < 2 or not _lone_text(self._rows(cells.count - 1)[0]):
             return
         first = max(cells.count - _MOST_NOTES, 0)
         rows = self._rows(first)
         full = [at for at, row in enumerate(rows) if not _lone_text(row)]
         if not full:
+            self._refuse_list_footer(first, rows)
             return
         first, rows = first + full[-1], rows[full[-1] :]
         lines = cells.lines(range(first, cells.count))
@@ -89,6 +108,24 @@ class Footer:
                 message = f"{quoted(text[:60])} looks like a note below the table, but may be a row"
                 raise self._doubt(message, lines[at], "a note", patterns)
             return
+
+    def _refuse_list_footer(self, first: int, rows: Sequence[Row]) -> None:
+        """Stop at a note at the end of a single column. Rows may follow it, so it is never removed."""
+        cells, texts = self.cells, [*map(_lone_text, rows)]
+
+        def is_note(at: int) -> bool:
+            if re.match(_NOTE, texts[at]):
+                return not any(re.match(_NOTE, text) for text in texts[:at])
+            unlike = " " in texts[at] and not any(" " in text for text in texts[:at])
+            if not (unlike and at >= _FEWEST_ROWS and cells.tally.passed_over["blank"]):
+                return False
+            before, above, line = cells.lines(range(first + at - 2, first + at + 1))
+            return line - above > above - before
+
+        at = next(filter(is_note, range(max(len(rows) - _EDGE_ROWS, 1), len(rows))), None)
+        if at and not self.filtered and not self._is_held(rows[at]):
+            message = f"{quoted(texts[at])} looks like a note below the table, but may be a row"
+            raise self._doubt(message, cells.lines([first + at])[0], "a note", self._note_pattern(rows[at]))
 
     def _remove_total(self) -> None:
         """Pass over a last row that is called a total and adds up, or stop if it may be a total or a row."""
@@ -132,21 +169,112 @@ class Footer:
             f"FROM {self.cells.table} WHERE {word} <> ''"
         )
         if count > 1 and not self.filtered and any(self._adds_up(at, f"{word} <> ''") for at in amounts):
-            mark = delimiter_pattern(self.cells.delimiter)
-            pattern = "^" + mark.join([f"[^{mark}]*"] * (labelled + 1)) + rf"\b({'|'.join(words)})\b"
+            pattern = self._words_pattern(labelled, words)
             label = self._rows(self.cells.count - 1)[0][labelled] or ""
             raise self._total_doubt(label, "the rows above it include subtotals", pattern)
 
-    def _adds_up(self, at: int, left_out: str = "false") -> bool:
-        """Say whether the last cell is the sum of those above it, with either decimal mark."""
+    def _refuse_first_total(self) -> None:
+        """Stop at a first row that is called a total, or nothing, and is the sum of the others."""
+        [row] = self._rows(0, 1)
+        filled = {at: cell for at, cell in enumerate(row) if cell and cell not in NULL_MARKERS}
+        amounts = [at for at, cell in filled.items() if re.fullmatch(_AMOUNT, cell)]
+        labels = [at for at, cell in filled.items() if re.search(rf"{_TOTAL_WORD}|^alle?\b", cell)]
+        unlabelled = not row[0] and 0 < len(amounts) == len(filled)
+        if not (labels or unlabelled) or self._is_held(row):
+            return
+        if any(self._adds_up(at, row=0) for at in amounts):
+            at = [*labels, *amounts][0]
+            start = [cell or "" for cell in row[:at]] if unlabelled else [None] * at
+            pattern = cells_pattern([*start, filled[at]], self.cells.delimiter)
+            message = f"the first row, {quoted(filled[at])}, looks like the total of the rows below it"
+            raise self._doubt(message, self.cells.lines([0])[0], "a total", pattern, _AS_ROWS)
+
+    def _refuse_balances(self) -> None:
+        """Stop at a line such as `Closing balance` or `Subtotal` near the start or the end."""
+        cells = self.cells
+        for first in {0, max(cells.count - _EDGE_ROWS, 0)}:
+            for number, row in enumerate(self._rows(first, _EDGE_ROWS), first):
+                at = next((at for at, cell in enumerate(row) if re.match(_BALANCE, cell or "")), None)
+                if at is None or self._is_held(row):
+                    continue
+                [(words, count)] = self.engine.rows(
+                    f"SELECT list(DISTINCT word ORDER BY word), count(*) FROM (SELECT regexp_extract(c{at}, "
+                    f"{literal(_BALANCE)}, 1) AS word FROM {cells.table}) WHERE word <> ''"
+                )
+                # A ledger's first entry is often an opening balance, and a kind of entry recurs.
+                is_entry = count > 2 or re.match(r"(?i)\W*(opening|beginning|starting)", row[at] or "")
+                lacks = not all(row[column] for column in self._mostly_filled(count))
+                if count * 2 <= cells.count and (lacks or not is_entry):
+                    message = f"{quoted(row[at] or '')} looks like a balance or a subtotal, but may be a row"
+                    pattern = self._words_pattern(at, [re.sub(r"\W+$", "", word) for word in words])
+                    raise self._doubt(message, cells.lines([number])[0], "one", pattern, _AS_ROWS)
+
+    def _refuse_headings(self) -> None:
+        """Stop if the rows with just one cell seem to head sections, and aren't rows that lack values."""
+        cells, engine = self.cells, self.engine
+        columns = [f"c{at}" for at in range(min(len(cells.header), _GLANCE_COLUMNS))]
+        is_lone = " + ".join(f"({column} IS NOT NULL)::TINYINT" for column in columns) + " = 1"
+        found = engine.rows(
+            f"SELECT rowid, * FROM {cells.table} WHERE {is_lone} ORDER BY 1 LIMIT {_MOST_NOTES}"
+        )
+        places, rows = [it[0] for it in found], [it[1:] for it in found]
+        texts = [*map(_lone_text, rows)]
+        if (
+            not found
+            or not all(any(map(str.isalpha, text)) for text in texts)
+            or places[-1] == cells.count - 1
+        ):
+            return
+        at = rows[0].index(texts[0])
+        [(others, coded, upper, counts)] = engine.rows(
+            f"SELECT count(*), bool_and(coalesce(regexp_matches(c{at}, '[0-9]'), true)), "
+            f"bool_or(c{at} = upper(c{at})), [{', '.join(f'count({it})' for it in columns)}] "
+            f"FROM {cells.table} WHERE NOT ({is_lone})"
+        )
+        in_all = sum(count == others for column, count in enumerate(counts) if column != at)
+        if others <= cells.count - others or not in_all or any(map(self._is_held, rows)):
+            return
+
+        def are_set_apart() -> bool:
+            later = [place for place in places if place]
+            lines = cells.lines([near for place in later for near in (place - 1, place, place + 1)])
+            gaps = [
+                line - above - (below - line) for above, line, below in zip(*[iter(lines)] * 3, strict=True)
+            ]
+            return bool(gaps) and min(gaps) > 0
+
+        several = len(rows) > 1 and all(after > place + 1 for place, after in pairwise(places))
+        if (
+            all(text.endswith(":") for text in texts)
+            or (coded and not any(re.search("[0-9]", text) for text in texts))
+            or (several and not upper and all(map(str.isupper, texts)))
+            or (several and places[0] == 0 and in_all > 1)
+            or (cells.tally.passed_over["blank"] and are_set_apart())
+        ):
+            mark = delimiter_pattern(cells.delimiter)
+            raise self._doubt(
+                f"{quoted(texts[0])} looks like the heading of a section, but may be a row with one cell",
+                cells.lines(places[:1])[0],
+                "a heading",
+                f'^[{mark} "]*("[^"]+"|[^{mark}" ][^{mark}]*)[{mark} "]*$',
+                _AS_ROWS,
+            )
+
+    def _mostly_filled(self, but: int) -> list[int]:
+        """Return the columns that all rows fill, but for at most this many."""
+        [counts] = self.engine.rows(f"SELECT count(COLUMNS(*)) FROM {self.cells.table}")
+        return [at for at, count in enumerate(counts) if count >= self.cells.count - but]
+
+    def _adds_up(self, at: int, left_out: str = "false", *, row: int = -1) -> bool:
+        """Say whether a row's cell is the sum of the others in its column, with either decimal mark."""
         signed = f"regexp_replace(c{at}, '[(−–]', '-')"
         for mark in ".,":
             digits = f"regexp_replace({signed}, '[^-0-9{mark}]', '', 'g')"
             number = f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
             [(total, above, terms)] = self.engine.rows(
-                "SELECT max(n) FILTER (is_last), fsum(n) FILTER (NOT is_last), count(*) FILTER (n <> 0) - 1 "
-                f"FROM (SELECT {number} AS n, rowid = {self.cells.count - 1} AS is_last "
-                f"FROM {self.cells.table} WHERE is_last OR ({left_out}) IS NOT true)"
+                "SELECT max(n) FILTER (is_sum), fsum(n) FILTER (NOT is_sum), count(*) FILTER (n <> 0) - 1 "
+                f"FROM (SELECT {number} AS n, rowid = {row % self.cells.count} AS is_sum "
+                f"FROM {self.cells.table} WHERE is_sum OR ({left_out}) IS NOT true)"
             )
             if total and terms > 1 and abs(total - above) <= 0.005 + abs(total) * 1e-12:
                 return True
@@ -160,8 +288,9 @@ class Footer:
             and self.cells.count - 1 in self.engine.rows(f"SELECT {counts} FROM {self.cells.table}")[0]
         )
 
-    def _rows(self, first: int) -> Sequence[Row]:
-        return self.engine.rows(f"FROM {self.cells.table} WHERE rowid >= {first} ORDER BY rowid")
+    def _rows(self, first: int, most: int = _MOST_NOTES) -> Sequence[Row]:
+        wanted = f"rowid >= {first} AND rowid < {first + most}"
+        return self.engine.rows(f"FROM {self.cells.table} WHERE {wanted} ORDER BY rowid")
 
     def _is_held(self, row: Row) -> bool:
         parts = [row[int(column[1:])] or "" for column in self.id_columns or ()]
@@ -177,6 +306,11 @@ class Footer:
     def _cell_pattern(self, at: int, cell: str) -> str:
         return cells_pattern([*[None] * at, cell], self.cells.delimiter)
 
+    def _words_pattern(self, at: int, words: Sequence[str]) -> str:
+        mark = delimiter_pattern(self.cells.delimiter)
+        cells = [f'("[^"]*"|[^{mark}]*)'] * at + [f"[^{mark}]*"]
+        return "^" + mark.join(cells) + rf"\b({'|'.join(words)})\b"
+
     def _note_pattern(self, row: Row) -> str:
         return self._cell_pattern(row.index(_lone_text(row)), _lone_text(row))
 
@@ -185,14 +319,14 @@ class Footer:
         message = f"the last row, {quoted(label)}, looks like a total, but {doubt}"
         return self._doubt(message, line, "a total", pattern)
 
-    def _doubt(self, message: str, line: int, what: str, pattern: str) -> DataError:
+    def _doubt(self, message: str, line: int, what: str, pattern: str, keep: str = "move it up") -> DataError:
         return DataError(
             message,
             file=self.cells.file,
             line=line,
             hint=f"If it is {what}, pass over it with "
             + skip_option(pattern, self.skip)
-            + " (`csv: {skip: …}`). If it is a row like the others, move it up.",
+            + f" (`csv: {{skip: …}}`). If it is a row like the others, {keep}.",
         )
 
 

@@ -198,6 +198,8 @@ class Cells:
     """
     header: Sequence[str]
     """The name of each column: `column3` if it has none, and `name (2)` if it repeats another's."""
+    title: Sequence[str] = ()
+    """The cells of the last title, if it is as wide as the header. It may be a header that lacks names."""
     columns: dict[str, str] = field(default_factory=dict)
     """The column (c0, c1, …) of each field that the input has."""
     op_column: str | None = None

@@ -70,7 +70,7 @@ def read_match(
             with _as_open_choice(choices):
                 refuse_unsplit(engine, files[at])
                 refuse_split_header(engine, files[at], skip)
-                refuse_row_as_header(engine, files[at])
+                refuse_row_as_header(engine, files[at], skip)
         if not reader.is_rejects:
             filtered = bool(mapping and mapping.where)
             footer = Footer(engine, files[at], id_columns, is_stored, skip, choice.inferred, filtered, notes)

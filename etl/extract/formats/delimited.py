@@ -72,6 +72,7 @@ class GridReader(Reader):
             file=self.input.name,
             table=table,
             header=column_names([*map(_unwrapped, body.header)]),
+            title=shape.padded_title,
             count=body.count,
             lines=body.lines,
             tally=body.tally,

@@ -33,6 +33,12 @@ class Shape:
     empty_columns: int = 0
     """How many more cells than the header every row has, all of them empty."""
 
+    @property
+    def padded_title(self) -> list[str]:
+        """The cells of the last title, if empty ones make it as wide as the header."""
+        cells = [cell.strip() for title in self.titles[-1:] for cell in title.cells]
+        return cells if len(cells) >= _named_width(self.header) else []
+
 
 @dataclass(frozen=True)
 class Sample:

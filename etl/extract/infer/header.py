@@ -10,11 +10,13 @@ from etl.extract.columns import listed
 from etl.extract.formats.body import cells_pattern, skip_option
 from etl.extract.infer import column_names
 from etl.extract.model import Cells
+from etl.values.formats import NULL_MARKERS
 
 _GLANCE = 1_000
 _LONGEST = 2_000
 _SURE = 2
 """The weight of a sign that is enough by itself. A sign that may be chance weighs 1."""
+_MOST_NAME_WORDS = 3
 _SEPARATORS = ",;|^~¦§"
 _UNNAMED = r"column[0-9]+'*"
 _NUMBER = r"[-+]?[0-9]+([-.,/:][0-9]+)*"
@@ -85,7 +87,7 @@ def refuse_split_header(engine: Engine, cells: Cells, skip: str | None) -> None:
         )
 
 
-def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
+def refuse_row_as_header(engine: Engine, cells: Cells, skip: str | None) -> None:
     """Raise DataError if more of the first line's cells are like those below them than like names."""
     rows = engine.rows(f"SELECT left(COLUMNS(*), {_LONGEST}) FROM {cells.table} LIMIT {_GLANCE}")
     for_row = for_header = for_numbers = 0
@@ -93,7 +95,7 @@ def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
     series = _in_series(cells.header)
     for name, column in zip(cells.header, zip(*rows, strict=True), strict=False):
         values = [cell for cell in column if cell]
-        if not values or re.fullmatch(_UNNAMED, name):
+        if not values or re.fullmatch(_UNNAMED, name) or (cells.title and name in NULL_MARKERS):
             continue
         name = re.sub(r" \([0-9]+\)$", "", name)
         if column_names.is_usual_name(name) and name not in values:
@@ -108,8 +110,30 @@ def refuse_row_as_header(engine: Engine, cells: Cells) -> None:
                 for_row += weight
         else:
             for_header += _unlikeness(name, values)
+    if cells.title and rows:
+        _refuse_header_as_title(cells, for_header - for_row - for_numbers, skip)
     if for_row + for_numbers >= max(_SURE, for_header + 1):
         raise _no_header(cells.file, cells.header, witness[1], "is like the cells below it")
+
+
+def _refuse_header_as_title(cells: Cells, for_header: int, skip: str | None) -> None:
+    """Raise DataError unless the line below a title such as `name,,,` is more like a header than that is."""
+    names = [cell for cell in cells.title if cell]
+    if all(column_names.is_usual_name(name) or re.fullmatch("[a-z0-9_]+", name) for name in names):
+        for_header -= _SURE
+    elif any(name.endswith(":") or len(name.split()) > _MOST_NAME_WORDS for name in names):
+        return
+    if for_header <= 0:
+        start = [cell or None for cell in cells.title[: cells.title.index(names[0]) + 1]]
+        raise DataError(
+            f"{quoted(names[0])} may be a title, or a header that leaves columns without names",
+            file=cells.file,
+            hint=f"The next line has: {listed(cells.header)}\n"
+            "If that is a row, name every column in the line above it. "
+            "If it is the header, pass over the title with "
+            + skip_option(cells_pattern([*start, ""][: len(cells.title)], cells.delimiter), skip)
+            + ".",
+        )
 
 
 def _in_series(header: Sequence[str]) -> set[str]:

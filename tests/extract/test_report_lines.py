@@ -1,0 +1,84 @@
+"""Titles, headings, totals and balances that are as wide as a row must not pass for rows, or hide one."""
+
+import re
+import shlex
+
+import pytest
+
+import etl
+
+ITEMS = "Apple,kg,3\nPear,kg,4\n{}Leek,box,5\nKale,kg,9\n"
+LEDGER = (
+    '2024-05-02,"Canteen, north",-7.50,92.50\n2024-05-03,Kiosk,-2.50,90.00\n2024-05-06,Wages,900.00,990.00\n'
+)
+LEDGER += "2024-05-07,Rent,-500.00,490.00\n"
+MONEY = "Date,Payee,Amount,Balance\n"
+STOCK = "item,unit,qty\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        STOCK + "Fruit,,\n" + ITEMS.format("Vegetables,,\n"),
+        STOCK + '"Fruit, fresh",,\n' + ITEMS.format(",,\nVegetables,,\n"),
+        STOCK + ITEMS.format("\nVegetables,,\n"),
+        STOCK + ITEMS.format("Vegetables:,,\n"),
+        "sku,name,qty\nA-1,Apple,3\nA-2,Pear,4\nVegetables,,\nB-1,Leek,5\nB-2,Kale,9\n",
+        "item,qty\nFRUIT,\nApple,3\nPear,4\nVEGETABLES,\nLeek,5\nKale,9\n",
+        STOCK + "Total,,21\n" + ITEMS.format(""),
+        STOCK + "All items,kg,21\n" + ITEMS.format(""),
+        STOCK + ",,21\n" + ITEMS.format(""),
+        STOCK + ITEMS.format("Subtotal,,7\n") + "Subtotal,,14\n",
+        MONEY + ",Opening balance,,100.00\n" + LEDGER + ",Closing balance,,490.00\n",
+        MONEY + "2024-05-01,Balance brought forward,,100.00\n" + LEDGER,
+        MONEY + LEDGER + "2024-05-31,Closing Balance as of 31 May,0.00,490.00\n",
+        MONEY + LEDGER + "Endsaldo:,490.00,,\n",
+        "email\na@example.org\nb@example.org\nc@example.org\nd@example.org\n\n(4 rows affected)\n",
+        "name\nAl\nBo\nCy\nDi\nEND OF REPORT\n",
+        "name\nAl\nBo\nCy\nDi\nTotal: 4\n",
+        "name\nAl\nBo\nCy\nDi\n\nKeep this list private\n",
+        "name,,\nAl,,\nBo,,\nCy,,\nDi,,\nSource: the office,,\n",
+        "Staff,,\nWho,Where,Colour\nAl,Lyon,Red\nBo,Oslo,Blue\nCy,Rome,Green\nDi,Bern,Black\n",
+    ],
+)
+def test_the_load_stops_with_a_pattern_that_leaves_just_the_rows(cli, client, write, content):
+    refused = cli("load", write("t.csv", content))
+    assert refused.exit_code == 3 and not client.keys("t:*")
+    flag = shlex.split(re.search("--skip '[^']*'", " ".join(refused.stderr.split()))[0])
+    assert "t: 4 read, 4 added" in cli("load", "t.csv", *flag).stdout
+
+
+@pytest.mark.parametrize("header", ["name,,,", "Kunde,,,", "first_nm,,,", "Report\n\nname,,,", "name,,,\n"])
+@pytest.mark.parametrize("first", ["Al,Lyon,red,3", "Al,Lyon,red,n/a", "Al,Lyon,,"])
+def test_a_header_with_few_names_is_no_title(read, header, first):
+    with pytest.raises(etl.DataError, match="may be a title, or a header"):
+        read(f"{header}\n{first}\nBo,Oslo,blue,4\nCy,Rome,green,5\nDi,Bern,black,6\n", mapping=None)
+
+
+@pytest.mark.parametrize("title", ["Stock,,", "Sales,,", "Shop,May 2024,\n", "What we have in the shop,,"])
+def test_a_padded_title_is_passed_over(read, title):
+    assert len(read(f"{title}\n{STOCK}{ITEMS.format('')}", mapping=None).rows) == 4
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        STOCK + ITEMS.format("Quince,,\n"),
+        STOCK + "Quince,,\n" + ITEMS.format(""),
+        STOCK + "Total Wine,kg,20\n" + ITEMS.format(""),
+        "name,phone,city\nAl,,\nBo,555-0101,Oslo\nCy,,\nDi,555-0102,\nEd,,Bern\n",
+        MONEY + "2024-05-01,Opening balance,100.00,100.00\n" + LEDGER,
+        "day,kind,sum\n" + "".join(f"2024-05-0{n},Closing balance,{n}0\n" for n in range(1, 6)),
+        "name\nAl\nBo\nCy\nDi\nMary Jane Watson\n",
+        "shoe\nAir\nMercurial\nPredator\nCopa\nTotal 90\n",
+        "remark\nNote: one\nNote: two\nNote: three\nNote: four\nNote: five\nNote: six\n",
+    ],
+)
+def test_a_row_that_only_resembles_such_a_line_is_loaded(read, content):
+    assert len(read(content, mapping=None).rows) == content.count("\n") - 1
+
+
+def test_a_written_mapping_keeps_such_lines_as_rows(cli, write):
+    write("t.csv", STOCK + "Total,,21\n" + ITEMS.format(""))
+    assert "1 choice left open" in cli("init", "t.csv").output
+    assert "t: 5 read, 5 added" in cli("load", "t.csv").stdout
