@@ -165,11 +165,11 @@ def kind_of_input(text: str) -> Literal["secret", "url", "pattern", "path"]:
     return "secret" if has_secret(text) else "pattern" if is_pattern(text) else "path"
 
 
-def is_plain_command(command: str) -> bool:
-    """Say whether a command surely spells out no password, so that it may be written down."""
+def is_plain(kind: str, text: str) -> bool:
+    """Say whether a `command` or a `query` surely spells out no password, so that it may be written down."""
     from etl.extract.sources import secrets
 
-    return secrets.is_plain_command(command)
+    return secrets.is_plain_command(text) if kind == "command" else secrets.is_plain_query(text)
 
 
 def sql_verb(text: str) -> str:

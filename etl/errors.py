@@ -141,6 +141,11 @@ def quoted(value: str) -> str:
     return repr(value if len(value) <= _LONGEST_VALUE_SHOWN else value[:_LONGEST_VALUE_SHOWN] + "…")
 
 
+def storable(text: str) -> str:
+    """Return text that can be encoded as UTF-8. A file's name, and so a message, may hold any bytes."""
+    return text.encode(errors="replace").decode()
+
+
 def counted(number: int, noun: str, plural: str = "") -> str:
     """Return a number with its noun: `1 row`, `2,155 rows`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"

@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 import click
 
 import etl
-from etl.api import PRIVATE, PrivateServer, home, is_plain_command, kind_of_input, needs_of_load
+from etl.api import PRIVATE, PrivateServer, home, is_plain, kind_of_input, needs_of_load
 from etl.cli.options import allow_evictions_option, server_options, source_options, writing_options
 from etl.cli.terminal import echo, say
 from etl.cli.usage import is_given
@@ -134,10 +134,8 @@ def _load_flags(options: dict[str, Any], variables: dict[str, str]) -> list[str]
 
 
 def _value_word(name: str, text: str, variables: dict[str, str]) -> str:
-    if name in ("command", "query"):
-        is_plain = is_plain_command(text) if name == "command" else kind_of_input(text) != "secret"
-        if not is_plain or re.search(_UNFIT, text):
-            return _from_variable(f"ETL_{name.upper()}", f"the text of --{name}", variables)
+    if name in ("command", "query") and (not is_plain(name, text) or re.search(_UNFIT, text)):
+        return _from_variable(f"ETL_{name.upper()}", f"the text of --{name}", variables)
     _refuse_secret(f"--{name.replace('_', '-')}", text)
     if name == "mapping":
         text = _existing_path(text)

@@ -20,7 +20,7 @@ from etl.extract.project import find_project
 from etl.extract.read import one_reader, read_match
 from etl.extract.sources import Sources
 from etl.extract.sources.folders import is_pattern
-from etl.extract.sources.secrets import has_secret, is_plain_command, is_remote, shown
+from etl.extract.sources.secrets import has_secret, is_plain_command, is_plain_query, is_remote, shown
 from etl.mapping.model import InputSpec, Mapping
 from etl.progress import Progress
 from etl.table.mappings import read_mapping
@@ -85,15 +85,21 @@ def write_draft(
 
 def _kept_input(spec: InputSpec, table: str, root: Path, notes: list[str]) -> InputSpec:
     """Return the input as a mapping holds it: with paths from the project's root, and with no secret."""
+
+    def variable(what: str, ending: str) -> str:
+        name = re.sub(r"^(?=[0-9])|[^A-Z0-9]", "_", f"{table}_{ending}".upper())
+        notes.append(
+            f"the {what} may hold a secret, so the mapping takes it from the variable {name}: "
+            "set that or, if it holds none, write it in the mapping"
+        )
+        return f"${{{name}}}"
+
+    if spec.query and not is_plain_query(spec.query):
+        spec = replace(spec, query=variable("query", "query"))
     key = "command" if spec.command else "database" if spec.database else "file"
     text = getattr(spec, key)
     if not is_plain_command(text) if spec.command else has_secret(text):
-        name = re.sub(r"^(?=[0-9])|[^A-Z0-9]", "_", f"{table}_{'command' if spec.command else 'url'}".upper())
-        notes.append(
-            f"the input may hold a secret, so the mapping takes it from the variable {name}: "
-            "set that or, if it holds none, write it in the mapping"
-        )
-        text = f'eval "${{{name}}}"' if spec.command else f"${{{name}}}"
+        text = f'eval "{variable("input", "command")}"' if spec.command else variable("input", "url")
     elif not (spec.command or is_remote(text := re.sub(r"(?i)^sqlite:///", "", text)) or os.path.isabs(text)):
         text = os.path.relpath(text, root)
     if spec.command and (here := os.path.relpath(".", root)) != ".":

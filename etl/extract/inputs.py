@@ -20,10 +20,11 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
 
 from etl.engine import Engine
-from etl.errors import DataError, GuardError, counted
+from etl.errors import DataError, GuardError, counted, storable
 from etl.extract import names
 from etl.extract.columns import listed
 from etl.mapping.model import Mapping
+from etl.progress import Advance
 from etl.values.durations import format_duration, parse_duration
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 ZIP_START = b"PK\x03\x04"
 _GZIP_START = b"\x1f\x8b"
+_PIPE_BLOCK_BYTES = 1 << 16
 _WORKBOOK_MEMBERS = {"[Content_Types].xml", "mimetype"}
 
 
@@ -48,7 +50,7 @@ class Input:
 
     def __init__(self, name: str) -> None:
         # A path needn't be valid text, but its name goes into SQL and JSON.
-        self.name = name.encode(errors="replace").decode()
+        self.name = storable(name)
 
     @property
     def file_name(self) -> str:
@@ -270,10 +272,11 @@ class Pipe(WorkFile):
     piped = True
     named = False
 
-    def __init__(self, pipe: BinaryIO, name: str, engine: Engine) -> None:
+    def __init__(self, pipe: BinaryIO, name: str, engine: Engine, advance: Advance = lambda _: None) -> None:
         path = engine.path(".piped")
         with path.open("wb") as copy:
-            shutil.copyfileobj(pipe, copy)
+            while block := pipe.read(_PIPE_BLOCK_BYTES):
+                advance(copy.write(block))
         super().__init__(path, name)
 
 

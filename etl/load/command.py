@@ -173,14 +173,15 @@ def _record_failure(
     at_fault, mappings = [], [match.mapping for match in matches]
     if reading.all and isinstance(error, EtlError):
         at_fault = [error.table] if error.table else [it.table for it in matches if error.file in it.files]
-        runs.record_failure(catalog, lambda: at_fault, error, mappings=mappings)
+        runs.record_failure(catalog, lambda: at_fault, error, mappings=mappings, expected=True)
 
     def others() -> list[str]:
         tables = [match.table for match in matches] or _meant(catalog, paths, reading)
         return [table for table in tables if table not in at_fault]
 
+    own_inputs = not paths and reading.command is None
     reason = f"not loaded, because {' and '.join(at_fault)} failed: " if at_fault else ""
-    runs.record_failure(catalog, others, error, reason, mappings)
+    runs.record_failure(catalog, others, error, reason, mappings, expected=own_inputs)
 
 
 def _meant(catalog: Catalog, paths: Paths, reading: ReadOptions) -> list[str]:

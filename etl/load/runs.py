@@ -8,16 +8,18 @@ from typing import NamedTuple
 
 import msgspec
 
-from etl.errors import EXIT_WITH_REJECTS, EtlError, Problem, ServerError
+from etl.errors import EXIT_WITH_REJECTS, EtlError, Problem, ServerError, storable
 from etl.load.history import History
 from etl.load.summary import Summary
 from etl.mapping.model import Mapping
+from etl.mapping.names import is_name
 from etl.server.topology import Server
 from etl.server.wire import Command, Disconnected
 from etl.table.catalog import Catalog
 
 RUNS_KEPT = 10
 EXIT_INTERRUPTED = 130
+_FIRST_FAILURE_SECONDS = 30 * 86_400
 
 
 class Run(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -60,33 +62,46 @@ def record_failure(
     error: BaseException,
     reason: str = "",
     mappings: Iterable[Mapping | None] = (),
+    *,
+    expected: bool = False,
 ) -> None:
-    """Record a failed run for those tables that exist. A first load that fails leaves nothing behind.
+    """Record a failed run for those tables that exist.
 
-    `reason` goes before the error's own words. `mappings` are those that the run was given.
+    `reason` goes before the error's own words. `mappings` are those that the run was given. A first load
+    leaves its failure behind only if the tables are `expected`, because a project has them.
     """
     if isinstance(error, Disconnected) and error.timed_out:
         return  # A server that didn't answer isn't waited for again.
     if isinstance(error, EtlError):
-        run = Run(_now(), error.exit_code, reason + error.headline.encode(errors="replace").decode())
+        run = Run(_now(), error.exit_code, reason + storable(error.headline))
     elif isinstance(error, Exception):
         run = Run(_now(), 1, f"internal error: {type(error).__name__}")
     else:
         run = Run(_now(), getattr(error, "exit_code", EXIT_INTERRUPTED), "interrupted")
     # The first failure is the one to report.
     with suppress(ServerError, OSError):
-        found = [table for name in tables() if (table := catalog.find(name))]
+        names = tables()
+        found = [table for name in names if (table := catalog.find(name))]
         known = filter(None, [*mappings, *(table.mapping for table in found)])
         if isinstance(error, EtlError) and any(it.private_fields or it.variables for it in known):
             run = msgspec.structs.replace(run, error=reason + _without_values(error))
         for table in found:
             _record(catalog.server, table.table, run)
+        for name in {*filter(is_name, names)} - {table.table for table in found} if expected else ():
+            key = catalog.server.keys.first_failure(name)
+            catalog.server.call("SET", key, msgspec.json.encode(run).decode(), "EX", _FIRST_FAILURE_SECONDS)
+
+
+def read_first_failure(server: Server, table: str) -> tuple[Run, ...]:
+    """Read the last run of a table that no load has made yet, if it had one."""
+    text = server.call("GET", server.keys.first_failure(table))
+    return (msgspec.json.decode(text, type=Run),) if text else ()
 
 
 def _without_values(error: EtlError) -> str:
     """Return an error's headline without what it quotes, which could be a private cell of the file."""
     message = re.sub(r"""(?<!\w)['"].*['"]""", "…", error.message, flags=re.DOTALL)
-    return str(Problem(message, error.file, error.line)).encode(errors="replace").decode()
+    return storable(str(Problem(message, error.file, error.line)))
 
 
 def read_runs(server: Server, table: str) -> Runs:

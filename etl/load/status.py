@@ -8,7 +8,7 @@ from typing import Literal
 import msgspec
 
 from etl.load.history import History
-from etl.load.runs import Run, read_runs
+from etl.load.runs import Run, read_first_failure, read_runs
 from etl.query.spot_check import find_damage
 from etl.server.lock import is_lookup
 from etl.server.lockstep import in_lockstep
@@ -56,7 +56,7 @@ def read_status(
     def status_of(name: str, server: Server) -> TableStatus:
         catalog = Catalog(server)
         if name in expected and name not in tables and not catalog.has_trace(name):
-            return TableStatus(name, "missing", 0, None, None, ())
+            return TableStatus(name, "missing", 0, None, None, read_first_failure(server, name))
         try:
             table = tables.get(name) or catalog.get(name)
         except TableDamaged:

@@ -138,7 +138,7 @@ def _input_faults(spec: InputSpec) -> Iterator[Fault]:
         yield Fault.at(("input",), "takes one of query and table", "Say what to read from the database.")
     if reads and not spec.database:
         yield Fault.at(("input", reads[0]), "is only for a database", "Remove it, or give `database`.")
-    if spec.query and VARIABLE.search(spec.query):
+    if spec.query and VARIABLE.search(spec.query) and not VARIABLE.fullmatch(spec.query):
         hint = "A variable's text could change the statement. Work the value out in SQL, or use `command`."
         yield Fault.at(("input", "query"), "can't hold a variable", hint)
     try:

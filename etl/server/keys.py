@@ -182,6 +182,10 @@ class Keys:
         """A list of the last runs, newest first."""
         return self._own(0, table, "runs")
 
+    def first_failure(self, table: str) -> str:
+        """Why a table of a project isn't loaded yet. It isn't in `runs`, which shows that a table exists."""
+        return self._own(0, table, "failure")
+
     def baseline(self, table: str) -> str:
         """A hash: what the last load with `recheck` read, and a fingerprint of each row."""
         return self._own(0, table, "baseline")

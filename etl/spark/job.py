@@ -17,6 +17,7 @@ from etl.errors import (
     ServerError,
     UsageError,
     option,
+    storable,
     worded,
 )
 from etl.extract.mappings import Choice
@@ -196,7 +197,7 @@ class Notes:
     def tell_failure(self, error: EtlError) -> None:
         """Note why a task failed, since Spark doesn't tell the abort."""
         with suppress(EtlError):
-            headline = worded(error.headline, Option.as_spark_option).encode(errors="replace").decode()
+            headline = storable(worded(error.headline, Option.as_spark_option))
             self._add({_FAILURE: msgspec.json.encode([error.exit_code, headline]).decode()})
 
     def failure(self) -> EtlError:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
-from etl.errors import EtlError, ServerError
+from etl.errors import EtlError, ServerError, storable
 from etl.server.keys import StreamKeys
 from etl.server.topology import Request, Server
 from etl.server.wire import Command, Refusal
@@ -70,7 +70,7 @@ def recording(days: DayStreams, job: str) -> Iterator[None]:
     except EtlError as error:
         with suppress(ServerError):
             if days.server.call("TYPE", key) == "hash":
-                headline = error.headline.encode(errors="replace").decode()
+                headline = storable(error.headline)
                 _write(days.server, _sets(days.keys, {f"{job}_error": headline}))
         raise
     if _field(days.server, key, f"{job}_error"):

@@ -330,7 +330,10 @@ def forgetting_steps(table: Table) -> list[list[Step]]:
 
     record = Step.of(
         0,
-        [("SREM", keys.tables(), name), ("UNLINK", keys.runs(name), keys.baseline(name), keys.catalog(name))],
+        [
+            ("SREM", keys.tables(), name),
+            ("UNLINK", keys.first_failure(name), keys.runs(name), keys.baseline(name), keys.catalog(name)),
+        ],
     )
     return [[own_keys(partition) for partition in keys.partitions], [record]]
 

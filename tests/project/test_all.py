@@ -66,7 +66,7 @@ def test_nothing_is_written_if_the_last_table_is_bad(cli, client, shop):
     write("exports/o.csv", ORDERS + "3,nobody,30\n")
     result = cli("load", "--all")
     assert (result.exit_code, "exports/o.csv, line 4" in result.stderr) == (3, True)
-    assert dump(client, own_keys=True) == {}
+    assert dump(client, own_keys=True).keys() == {"etl:orders:failure", "etl:people:failure"}
 
 
 def test_table_picks_some(cli, store, shop):

@@ -1,3 +1,5 @@
+import os
+import threading
 from pathlib import Path
 
 import pytest
@@ -46,3 +48,27 @@ def test_a_local_pattern_counts_from_the_project_and_takes_only_data(configure, 
 def test_a_named_mapping_that_can_t_be_read_shows_in_the_status(loaded, configure, fails):
     configure("inptu: items.csv")
     fails(2, "inptu", "--mapping", "configs/items.yaml")
+
+
+def test_a_named_pipe_is_waited_for_only_until_the_timeout(cli, store, configure):
+    os.mkfifo("items.csv")
+    configure("input: {file: items.csv, timeout: 0.2s}")
+    result = cli("load", "--all")
+    assert result.exit_code == 1 and "no data came for" in result.stderr
+    writer = threading.Thread(target=Path("items.csv").write_text, args=["id,name\n1,tea\n"], daemon=True)
+    writer.start()
+    assert store.load(all=True, fetch_timeout="1m").added == 1
+
+
+@pytest.mark.parametrize("flags", [["--all"], ["--table", "items"]])
+def test_status_shows_why_a_first_load_failed(cli, client, store, configure, flags):
+    configure("input: {command: cat items.csv}")
+    assert cli("load", *flags).exit_code == 1
+    [status] = store.status(all=True)
+    assert status.state == "missing" and "exited with 1" in status.runs[0].error
+    assert store.status() == []
+    Path("items.csv").write_text("id,name\n1,tea\n")
+    assert cli("load", *flags).exit_code == 0
+    assert [(it.state, len(it.runs)) for it in store.status(all=True)] == [("ok", 1)]
+    store.drop("items")
+    assert client.keys() == []

@@ -249,3 +249,49 @@ def test_init_writes_only_a_plain_command(cli, store, monkeypatch, words):
     assert "sesame" not in Path("a/configs/items.yaml").read_text()
     monkeypatch.setenv("ITEMS_COMMAND", command)
     assert store.load(all=True, configs="a/configs").added == 1
+
+
+@pytest.mark.parametrize("query", ["name != 'sesame'", 'name != "sesame"', "1 -- sesame", "id != 0x5e5a3e"])
+def test_a_query_that_may_hold_a_secret_is_taken_from_a_variable(cli, store, kept, monkeypatch, query):
+    with closing(sqlite3.connect("shop.db")) as connection:
+        connection.executescript("CREATE TABLE stock (id, name); INSERT INTO stock VALUES (1, 'tea')")
+    query = f"select * from stock where {query}"
+    runs = [cli(command, "shop.db", "--query", query, "--table", "items") for command in ("init", "cron")]
+    assert [run.exit_code for run in runs] == [0, 0]
+    monkeypatch.setenv("ITEMS_QUERY", query)
+    assert store.load(all=True).added == 1
+    monkeypatch.setenv("ITEMS_QUERY", "select * from stock where name 'sesame'")
+    runs += [failed := cli("load", "--all")]
+    assert failed.exit_code == 1 and "syntax error" in failed.stderr
+    seen = "".join([*(run.output for run in runs), kept(), Path("configs/items.yaml").read_text()])
+    assert "sesame" not in seen and "5e5a3e" not in seen
+
+
+@pytest.mark.parametrize(
+    ("path", "token"),
+    [
+        ("/feeds/a8Fk2/items.csv", "a8Fk2"),
+        ("/s3cr3t/items.csv", "s3cr3t"),
+        ("/feeds/9f86d0/v2/items.csv", "9f86d0"),
+        ("/pin/482913/items.csv", "482913"),
+        ("/token/sesame/items.csv", "sesame"),
+        ("/export/xKqPzW", "xKqPzW"),
+        ("/feeds/8f3a9c1b.csv", "8f3a9c1b"),
+    ],
+)
+def test_a_short_token_in_a_path_is_hidden(cli, web, kept, path, token):
+    web.pages[path] = CSV
+    runs = [cli(command, web.url + path, "--table", "items") for command in ("load", "cron", "init")]
+    web.pages[path] = lambda it: it.send_error(403, f"Not for you: {it.path}")
+    runs += [cli("load", web.url + path, "--table", "items"), cli("status", "--json")]
+    assert [run.exit_code for run in runs] == [0, 0, 0, 1, 0]
+    written = Path("configs/items.yaml").read_text()
+    assert token not in "".join([*(run.output for run in runs), kept(), written])
+
+
+@pytest.mark.parametrize(
+    "path", ["/open-data/v2/2024-01-02/FY09_EDU.csv", "/SalesReports/EU/202401/items2.csv", "/api/v1/items"]
+)
+def test_an_ordinary_path_is_shown(store, web, path):
+    web.pages[path] = CSV
+    assert [summary.files for summary in store.load(web.url + path)] == [(web.url + path,)]

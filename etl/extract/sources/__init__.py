@@ -88,7 +88,9 @@ class Sources:
                     + ("standard input" if file == "-" else "a database, and no query or table"),
                     hint="Write input: {command: …}, or input: {database: …, table: NAME}.",
                 )
-            written, filled = spec.file or spec.database or "", replace(spec, file=file, database=database)
+            query = spec.query and expanded(spec.query)
+            written = spec.file or spec.database or ""
+            filled = replace(spec, file=file, database=database, query=query)
             try:
                 self._opened[spec, root] = self._inputs(filled, root, False, patterns, written)
             except UsageError as error:
@@ -136,17 +138,21 @@ class Sources:
                     "nothing is piped into stdin", hint="Pipe a file in, or name it in place of -."
                 )
             return [Pipe(sys.stdin.buffer, names.STDIN, self._engine)]
-        if spec.file and not is_remote(spec.file):
-            return self._local(spec.file, root, private, patterns)
-        from etl.extract.sources.fetching import Fetcher
-
         timeout = self._options.fetch_timeout or spec.timeout
-        usual = limits.DOWNLOAD_WAIT_SECONDS if spec.file else limits.EXPORT_WAIT_SECONDS
+        # A pipe on the command line is waited for as long as stdin is, unless a limit is given.
+        is_pipe = bool(spec.file and (written or timeout) and _is_pipe(root / spec.file))
+        if spec.file and not (is_remote(spec.file) or is_pipe):
+            return self._local(spec.file, root, private, patterns)
+        from etl.extract.sources.fetching import Fetcher, read_pipe
+
+        usual = limits.DOWNLOAD_WAIT_SECONDS if spec.file and not is_pipe else limits.EXPORT_WAIT_SECONDS
         if not (seconds := parse_duration(timeout) if timeout else usual):
             raise UsageError(option("fetch_timeout", ...) + " must be above zero")
         given = spec.file or spec.database or spec.command or ""
         variables = variables_of_command(given) if spec.command else variables_of_url(written)
-        fetcher = Fetcher(self._engine, self._progress, given, seconds, variables)
+        fetcher = Fetcher(self._engine, self._progress, given, seconds, variables, spec.query)
+        if is_pipe:
+            return [read_pipe(fetcher, root / given)]
         if spec.command:
             from etl.extract.sources.command import CommandOutput
 
@@ -178,6 +184,10 @@ class Sources:
             return [LocalFile(path)]
         with path.open("rb") as pipe:
             return [Pipe(pipe, given, self._engine)]
+
+
+def _is_pipe(path: Path) -> bool:
+    return os.path.exists(path) and not (path.is_file() or path.is_dir())
 
 
 def _is_database(given: str, root: Path) -> bool:

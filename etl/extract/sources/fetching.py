@@ -2,6 +2,7 @@
 
 import functools
 import importlib.util
+import os
 import threading
 import time
 from abc import abstractmethod
@@ -16,7 +17,7 @@ from etl import tuning
 from etl.engine import Engine
 from etl.errors import EtlError, FetchError, GuardError, UsageError, option
 from etl.extract import names
-from etl.extract.inputs import ByteInput
+from etl.extract.inputs import ByteInput, Pipe
 from etl.extract.sources.secrets import has_stray_login, hidden, shown, with_names
 from etl.mapping.model import Mapping
 from etl.progress import Advance, Progress
@@ -62,6 +63,7 @@ class Fetcher:
     """The longest wait for more data."""
     variables: tuple[str, ...] = ()
     """The environment's variables that it uses. Their names are shown in place of their values."""
+    query: str | None = None
 
     def name(self, url: str) -> str:
         """Return a URL as it may be printed and stored. It keeps the suffix that says its format."""
@@ -72,7 +74,7 @@ class Fetcher:
 
     def hidden(self, message: str) -> str:
         """Return what another program says, without secrets."""
-        return hidden(message, self.given, self.variables)
+        return hidden(message, self.given, self.variables, self.query)
 
     def run(
         self,
@@ -165,6 +167,18 @@ def malformed(url: str) -> UsageError:
         f"the {url.partition(':')[0]}:// URL is malformed",
         hint="Check its host and port, and percent-encode any / ? # % or @ in a password.",
     )
+
+
+def read_pipe(fetcher: Fetcher, path: Path) -> Pipe:
+    """Read a named pipe, whose writer may never come."""
+
+    def read(watch: Watch) -> Pipe:
+        # Opening its other end for a moment ends the wait for a writer.
+        watch.on_stop = lambda: os.close(os.open(path, os.O_WRONLY | os.O_NONBLOCK))
+        with path.open("rb", buffering=0) as pipe:
+            return Pipe(pipe, fetcher.given, fetcher.engine, watch.advance)
+
+    return fetcher.run(fetcher.given, read, failure="reading the pipe failed")
 
 
 class FetchedBytes(ByteInput):

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from etl.errors import DataError, GuardError, UsageError
+from etl.errors import DataError, GuardError, UsageError, storable
 from etl.extract import names
 from etl.extract.inputs import ByteInput, Input, LocalFile
 
@@ -220,4 +220,4 @@ def _partition(file: PurePath) -> dict[str, str | None]:
 
 
 def _unquoted(text: str) -> str:
-    return unquote(text).encode(errors="replace").decode()
+    return storable(unquote(text))

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 from urllib.parse import quote, unquote
 
 from etl.errors import is_secret_name, url_without_password, without_passwords
@@ -13,10 +14,15 @@ from etl.mapping.variables import VARIABLE
 _SHORTEST_HIDDEN = 3
 _SHORTEST_VARIABLE = 8
 _SHORTEST_TOKEN = 12
-_SHORTEST_PATH_TOKEN = 16
 _FEWEST_TOKEN_TURNS = 4
 _TURN = r"(?=[A-Za-z][0-9]|[0-9][A-Za-z]|[a-z][A-Z])"
 """Random text changes between letters, digits and capitals more often than a name does."""
+_WORDS = r"(?!.*[b-df-hj-np-tv-xz]{6})(?:[A-Z]?[a-z]+(?:[A-Z][a-z]{2,})*|[A-Z]{1,4})"
+_PLAIN_PART = rf"{_WORDS}|[^\W\d]?[0-9]{{0,2}}|(19|20)([0-9]{{2}}){{1,3}}|.*[^\0-\x7f].*"
+"""A word, a small number, a version or a date. Any other part of a web address may be a token."""
+_BEFORE_TOKEN = r"(?i)(api.?|access.?)?(key|token|secret|password|auth)"
+_QUERY_TEXT = r"(?s)'((?:[^']|'')*)'|--([^\n]*)|/\*(.*?)\*/|\$\w*\$(.*?)\$\w*\$"
+_PLAIN_QUERY_TEXT = r"\W*|[0-9]{4}-[0-9 :.T-]{2,24}|[0-9]{1,3} (minute|hour|day|week|month|year)s?"
 _SHELL_VARIABLE = r"\$\{?([A-Za-z_]\w*)\}?"
 _PROGRAM = r"[\w./~][\w./~-]{0,200}"
 _PLAIN_WORD = rf"[a-z_./][a-z_./-]{{0,30}}|\||{_SHELL_VARIABLE}"
@@ -83,6 +89,13 @@ def is_plain_command(command: str) -> bool:
     return all(re.fullmatch(_PLAIN_WORD, word) or os.path.exists(word) for word in words)
 
 
+def is_plain_query(query: str) -> bool:
+    """Say whether a query surely spells out no secret: it has no comment, long number or string but dates."""
+    # MySQL and SQLite take text in double quotes for a string, where a value is expected.
+    doubtful = r"""(?i)([=<>|]|\blike)\s*"|\([^)]*"|#|\b0x|[0-9]{5}"""
+    return not (_texts_in(query) or re.search(doubtful, query) or any(it in query for it in _variables()))
+
+
 def variables_of_command(command: str) -> tuple[str, ...]:
     """List the environment's variables that a command reads, and those in a variable that it evaluates."""
     found = re.findall(_SHELL_VARIABLE, command)
@@ -115,8 +128,11 @@ def with_names(text: str, variables: Sequence[str]) -> str:
     return re.sub("|".join(patterns), lambda found: by_spelling[found[0]], text) if patterns else text
 
 
-def hidden(message: str, given: str, variables: Sequence[str]) -> str:
-    """Hide the secrets of the URL or command `given`, of the `variables` in it, and of the environment."""
+def hidden(message: str, given: str, variables: Sequence[str], query: str | None = None) -> str:
+    """Hide the secrets of the URL or command `given`, its `variables` and `query`, and the environment."""
+    if texts := _texts_in(query or ""):
+        # PostgreSQL and MySQL repeat a piece of the query, which may start or end within a string.
+        message = _without(re.sub(r"(?s)\bLINE [0-9]+: .*|(?<=to use near ).*", "…", message), texts)
     written = [it for text in (given, *(os.environ[name] for name in variables)) for it in _written_in(text)]
     message = _without(with_names(message, variables), [*written, *_variables()])
     return without_passwords(re.sub(r"(://[^\s?]*)\?[\w.%-]+=\S*", r"\1?***", message))
@@ -139,14 +155,30 @@ def _without(text: str, secrets: list[str]) -> str:
 
 
 def _path_tokens(url: str) -> list[str]:
-    """List the steps of a web address that look random. A data file's own name isn't one."""
-    steps = re.split("[?#]", _host_and_rest(url)[1])[0].split("/")
-    return [
-        step
-        for step in steps
-        if len(step) >= _SHORTEST_PATH_TOKEN and names.stem(step) == step and "*" not in step
-        if len(re.findall(_TURN, unquote(step))) >= _FEWEST_TOKEN_TURNS
-    ]
+    """List the steps of a web address that may be tokens. A data file's name must look random to be one."""
+    steps, tokens = re.split("[?#]", _host_and_rest(url)[1])[0].split("/"), []
+    for before, step in pairwise(steps):
+        if "*" in step or VARIABLE.search(step):
+            continue
+        stem = names.stem(step)
+        parts = re.findall(r"[^\W_]+", unquote(stem))
+        odd = [part for part in parts if not re.fullmatch(_PLAIN_PART, part)]
+        if stem != step:
+            has_word = any(len(part) > 3 and part.isalpha() for part in {*parts} - {*odd})
+            is_token = not has_word and len(re.findall(_TURN, " ".join(odd))) >= _FEWEST_TOKEN_TURNS
+        else:
+            is_token = bool(
+                odd or re.fullmatch(_BEFORE_TOKEN, before) or re.search("(?i)token.|secret", step)
+            )
+        if is_token and len(stem) >= _SHORTEST_HIDDEN:
+            tokens.append(stem)
+    return tokens
+
+
+def _texts_in(query: str) -> list[str]:
+    """List a query's strings and comments, but for dates and intervals."""
+    texts = ("".join(groups).strip() for groups in re.findall(_QUERY_TEXT, query))
+    return [text for text in texts if not re.fullmatch(_PLAIN_QUERY_TEXT, text)]
 
 
 def _variables() -> list[str]:

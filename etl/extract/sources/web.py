@@ -136,7 +136,7 @@ class WebFile(RemoteFile):
         self.piped = piped
         self._url, self._client = url, client
         self._unread: BaseHTTPResponse | None = None
-        self.named = bool(self.file_name) and not self.name.rstrip("/").endswith("***")
+        self.named = bool(self.file_name) and names.stem(self.name) != "***"
 
     @property
     def file_name(self) -> str:
