@@ -28,6 +28,7 @@ _EXCESS_BYTES = 4 * _MEGABYTE
 _MOST_THREADS = 4
 _CHUNK_ROWS = 50_000
 _JSON_LINE_BYTES = 1 << 24
+_KEPT_BLOCK_BYTES = 16 * _MEGABYTE
 
 TextRows = Sequence[Sequence[str | None]]
 
@@ -42,6 +43,7 @@ class Engine:
 
     def __init__(self, memory_limit: str | None = None) -> None:
         given = None if memory_limit is None else parse_size(memory_limit)
+        _keep_freed_memory()
         self._workspace = Workspace()
         self.folder = self._workspace.path
         self._numbers = itertools.count()
@@ -301,6 +303,14 @@ def parse_size(text: str) -> int:
         hint = f"Write at least {_LEAST_BUDGET // _MEGABYTE}MB, as in 800MB or 4GB."
         raise UsageError(f"{quoted(text)} can't be the memory limit", hint=hint)
     return size
+
+
+def _keep_freed_memory() -> None:
+    """Have the C library use freed buffers again, and not ask the system for fresh pages for each one.
+
+    glibc keeps up to twice the size of the largest block that it has freed. This block is never touched.
+    """
+    bytes(_KEPT_BLOCK_BYTES)
 
 
 def _hide_progress_bar(db: duckdb.DuckDBPyConnection) -> None:

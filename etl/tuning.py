@@ -9,7 +9,7 @@ a few rows. The limits that the manual states are in `limits.py`.
 TEXT_BLOCK_BYTES = 1 << 18
 """How much text is decoded and looked over at once."""
 TEXT_PART_BYTES = 16_000_000
-"""The size of the pieces of a large file that DuckDB reads side by side."""
+"""The least size of the pieces of a large file that DuckDB reads side by side."""
 JSON_BATCH_BYTES = 50_000
 """How much JSON is turned into rows at once."""
 FETCH_ATTEMPTS = 4
@@ -44,6 +44,8 @@ RESTORE_LEAST_FIELDS = 5
 """A large first load sends ready-made hashes if an average row has at least this many values."""
 RESTORE_LEAST_FILL = 1 / 3
 """Such a row must also have a value in this share of its fields."""
+SCANNED_FROM_KEYS = 10_000
+"""Before a load asks whether this many new keys exist, it checks if a scan of the database is shorter."""
 MANY_INDEXES = 20
 """With more indexes than this, a load copies their columns once, and plans their commands in groups."""
 SLOW_LINK_SECONDS = 0.003

@@ -11,16 +11,18 @@ from pathlib import Path
 import msgspec
 
 from etl.engine import Engine
+from etl.load.read_back import pieces
 from etl.load.summary import LineCounts
 from etl.relation import literal
-from etl.server.topology import Server
+from etl.server.pipelining import sent_ahead
+from etl.server.topology import Request, Server
 from etl.server.transaction import Step
 from etl.server.wire import Command
 from etl.table.layout import Layout
 
 _HEADER = "load"
 _PIECE_BYTES = 1 << 18
-_PIECES_AT_ONCE = 16
+_PIECES_AT_ONCE = 8
 
 
 class Fingerprints(msgspec.Struct, frozen=True):
@@ -63,23 +65,19 @@ def read_baseline(server: Server, table: str) -> Baseline | None:
 def fingerprints_of(engine: Engine, layout: Layout, rows: str) -> str:
     """Return a table with the `id` and `fingerprint` of some rows. Private fields have no part in it."""
     texts = ", chr(0), ".join(layout.columns[name] for name in layout.mapping.stored_fields)
-    return engine.table(
-        "fingerprints", f"SELECT id, md5_number_lower(concat({texts})) AS fingerprint FROM {rows}"
-    )
+    # md5_number_lower gives the same number, in twice the time.
+    fingerprint = f"(md5_number(concat({texts})) >> 64)::UBIGINT"
+    return engine.table("fingerprints", f"SELECT id, {fingerprint} AS fingerprint FROM {rows}")
 
 
 def read_fingerprints(engine: Engine, server: Server, table: str, stored: Fingerprints) -> str | None:
     """Return the stored fingerprints as a relation, or None if they aren't those that the baseline names."""
-    key, path, pieces = (
-        server.keys.baseline(table),
-        engine.path(".parquet"),
-        range(_count_pieces(stored.size)),
-    )
+    key, path = server.keys.baseline(table), engine.path(".parquet")
+    reads: list[Command] = [("HGET", key, number) for number in range(_count_pieces(stored.size))]
+    requests = ((Request.of(key, some), None) for some in pieces(reads, _PIECES_AT_ONCE))
     with path.open("wb") as file:
-        for start in pieces[::_PIECES_AT_ONCE]:
-            reads: list[Command] = [("HGET", key, n) for n in pieces[start : start + _PIECES_AT_ONCE]]
-            for piece in server.run(key, reads):
-                file.write((piece or "").encode(errors="surrogateescape"))
+        for wire, request, _ in sent_ahead(server, requests):
+            file.writelines(filter(None, wire.read_bytes(request.replies)))
     return f"read_parquet({literal(str(path))})" if describe(path) == stored else None
 
 

@@ -142,9 +142,8 @@ class Differ:
             new_keys = engine.table("new_keys", f"FROM {new_keys} ORDER BY pos")
         taken = None
         if new_count:
-            taken = existing_keys(
-                target, retired.without(new_keys), layout.row_format.redis_type, self.conflicts
-            )
+            glob, redis_type = layout.keys.glob(layout.rows), layout.row_format.redis_type
+            taken = existing_keys(target, retired.without(new_keys), glob, redis_type, self.conflicts)
         # A key that an earlier key pattern wrote is ours, though this pattern hasn't recorded it.
         there = [f"SELECT key FROM {keys}" for keys in (taken, retired.row_keys) if keys and new_count]
         if not recorded.count and not there:
@@ -314,7 +313,8 @@ class Differ:
         if stored.values.count:
             keys = f"(FROM {keys} ANTI JOIN {_keys_of(index, stored.values.relation('value'))} USING (key))"
         new = self._engine.numbered("new_keys", f"FROM {self.retired.without(keys, rows=False)}")
-        if taken := existing_keys(target, new, index.structure.redis_type, self.conflicts):
+        glob = target.layout.keys.glob(index.pattern)
+        if taken := existing_keys(target, new, glob, index.structure.redis_type, self.conflicts):
             self.conflicts.foreign.append(taken)
             _read_whole(target, index, taken, stored)
 

@@ -242,7 +242,9 @@ class OutputDiffer:
 
     def _existing(self, keys: str, output: Output, conflicts: Conflicts) -> str | None:
         numbered = self._engine.numbered("sought", f"FROM {keys}")
-        return existing_keys(self._target, numbered, output.structure.redis_type, conflicts, tagged=False)
+        return existing_keys(
+            self._target, numbered, output.glob, output.structure.redis_type, conflicts, tagged=False
+        )
 
     def _compare_keys(self, diff: OutputDiff, keys: str, taken: str | None) -> None:
         """Read some keys whole, and compare them with `diff.wanted`. Its other keys don't exist."""

@@ -17,7 +17,7 @@ from etl.engine import Engine, is_text
 from etl.errors import DataError
 from etl.load.target import Target
 from etl.mapping.ids import field_columns
-from etl.server.paging import read_set
+from etl.server.paging import read_set, scan_keys
 from etl.server.pipelining import sent_ahead
 from etl.server.resp_sql import argument, command, fixed, joined
 from etl.server.splitting import arguments_in, split_packed
@@ -32,6 +32,8 @@ T = TypeVar("T")
 
 _KEYS_AT_ONCE = 2_000
 _WINDOW_ROWS = 500_000
+_SCAN_COST = 3
+"""To scan a key takes about this many times as long as to ask whether one exists."""
 _SPOOL_COLUMNS = {
     "part": "INTEGER",
     "keys": "VARCHAR[]",
@@ -240,14 +242,16 @@ class Conflicts:
 
 
 def existing_keys(
-    target: Target, keys: str, redis_type: str, conflicts: Conflicts, *, tagged: bool = True
+    target: Target, keys: str, glob: str, redis_type: str, conflicts: Conflicts, *, tagged: bool = True
 ) -> str | None:
     """Look for keys that a load would create, given as a relation with `pos`, `part` and `key`.
 
-    Return the `part` and `key` of those that exist with this type, or None if no key exists. Keys that aren't
-    `tagged` may be in any slot of a cluster.
+    They all match `glob`. Return the `part` and `key` of those that exist with this type, or None if no key
+    exists. Keys that aren't `tagged` may be in any slot of a cluster.
     """
     engine, server = target.engine, target.server
+    if not server.keys.cluster and _scan_finds_none(server, glob, engine.count(keys)):
+        return None
     exists = command("count(*) + 1", fixed("EXISTS"), joined(argument("key")))
     group = f"pos // {_KEYS_AT_ONCE * len(server.keys.partitions)}"
 
@@ -276,6 +280,19 @@ def existing_keys(
     conflicts.shared.append(unrecorded)
     conflicts.wrong_type += [name for _, name, type in found if type != redis_type]
     return f"(SELECT part, key FROM {unrecorded} WHERE type = '{redis_type}')"
+
+
+def _scan_finds_none(server: Server, glob: str, sought: int) -> bool:
+    """Return True if the database has far fewer keys than are sought, and none of them matches the glob."""
+    if sought < tuning.SCANNED_FROM_KEYS:
+        return False
+    (node,) = server.primaries()
+    try:
+        with node.borrow() as wire:
+            size = wire.call("DBSIZE")
+        return size < sought // _SCAN_COST and not any(scan_keys(node, glob))
+    except Refusal:
+        return False
 
 
 # Rows

@@ -16,15 +16,20 @@ T = TypeVar("T")
 
 @contextmanager
 def made_ahead(makers: Iterable[Callable[[], Iterable[T]]], at_once: int = 2) -> Iterator[Iterator[T]]:
-    """Yield an iterator over each maker's items, in order. Threads run the next makers in the meantime."""
+    """Yield an iterator over each maker's items, in order. A thread runs the next maker in the meantime.
+
+    Up to `at_once` run while one alone can't keep up. Otherwise more of them would only take memory.
+    """
     with Threads(at_once) as threads:
         started = map(threads.submit, makers)
 
         def items() -> Iterator[T]:
             coming = deque(islice(started, at_once))
             while coming:
+                ahead = 1 if coming[0].done() else at_once
+                coming.extend(islice(started, max(ahead - len(coming), 0)))
                 made = coming.popleft().result()
-                coming.extend(islice(started, 1))
+                coming.extend(islice(started, max(ahead - len(coming), 0)))
                 yield from made
 
         yield items()

@@ -195,6 +195,14 @@ class Wire:
             raise_refusal(replies)
         return replies
 
+    def read_bytes(self, count: int) -> list[Any]:
+        """Do the same as `read`, but give each string as bytes."""
+        self._reader.set_encoding(None)
+        try:
+            return self.read(count)
+        finally:
+            self._reader.set_encoding("utf-8", "surrogateescape")
+
     def peek_cursor(self) -> int | None:
         """Receive the next reply, which is a scan's, and return its cursor without parsing the rest.
 

@@ -85,7 +85,9 @@ def _record_values(job: WriteJob, target: Target, writer: Writer, wanted: Wanted
             continue  # Tasks write these in turns.
         values = engine.numbered("values", f"SELECT DISTINCT part, value, key FROM {index.entries_sql(rows)}")
         found = Conflicts()
-        existing_keys(target, values, index.structure.redis_type, found)
+        existing_keys(
+            target, values, target.layout.keys.glob(index.pattern), index.structure.redis_type, found
+        )
         for existing in found.shared:
             values = f"(FROM {values} ANTI JOIN {existing} USING (key))"
         for partition, page in listed(engine, values, "value"):

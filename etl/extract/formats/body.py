@@ -116,7 +116,7 @@ class Body:
                 if self._dialect.escape is None:
                     self._backslashes.add(plain, self._copied_lines)
                 self.final_line_end = block.endswith(b"\n")
-                copy.add_lines(plain if self.final_line_end else plain + b"\n", quotes)
+                copy.add_lines(plain if self.final_line_end else plain + b"\n", line_ends, quotes)
                 self._copied_lines += line_ends + (not self.final_line_end)
                 end = plain[-_LONG_GAP_BYTES:]
                 self._closing_empty_lines = max(len(end) - len(end.rstrip(b"\n")) - 1, 0)

@@ -22,7 +22,11 @@ _OTHER_BLANKS = "\t\n\v\f\r\x1c\x1d\x1e\x1f\x85\u2028\u2029"
 BLANKS = _SPACES + _OTHER_BLANKS
 _PLAIN_BYTES = bytes(range(0x20, 0x7F)).replace(b'"', b"")
 # Looking for the quote first is several times quicker than `in`.
+_QUOTE_AFTER_BLANK = re.compile(b'"(?<=[ \\t\\n]")')
 _SPACED_QUOTE = re.compile(b'"(?<= ")')
+_ROW_GROUP_LINES = 125_000
+"""A little more than the rows in one of DuckDB's row groups, since a row can have several lines."""
+_MOST_GROWTH = 3
 _FIRST_COMBINING = "\u0300"
 
 
@@ -35,6 +39,7 @@ class Survey:
         self._spaced = False
         self._unusual: set[str] = set()
         self._quoted = False
+        self._cell_may_end_in_break = False
         self.may_be_wrapped = False
         self.needs_care = False
         """The text may hold something that DuckDB would let pass or misread."""
@@ -51,6 +56,10 @@ class Survey:
             re.compile(b'"(?<![' + mark + b'\n]") ++"')
         ]
 
+    @functools.cached_property
+    def _break_before_closing_quote(self) -> re.Pattern[bytes]:
+        return re.compile(b'"(?<=\\n")(?:\\s|' + re.escape(self._delimiter.encode()) + b"|$)")
+
     def add(self, block: bytes) -> tuple[int, int]:
         """Look at a block, and return how many line ends and how many quotes it has."""
         # One pass leaves the few bytes that matter, and the other searches go through only those.
@@ -64,18 +73,24 @@ class Survey:
         if quotes:
             self._quoted = True
             self.may_be_wrapped = self.may_be_wrapped or (b"=" in block and b'="' in block)
-            if _SPACED_QUOTE.search(block) or ("\t" in self._unusual and b'\t"' in block):
-                lines = b"\n" + block
-                self.needs_care |= self._delimiter == " " or any(m.search(lines) for m in self._misread)
+            if block.startswith(b'"') or _QUOTE_AFTER_BLANK.search(block):
+                self._look_at_quotes(b"\n" + block)
         self.needs_care |= "\0" in self._unusual
         return marks.count(b"\n"), quotes
+
+    def _look_at_quotes(self, lines: bytes) -> None:
+        self._cell_may_end_in_break |= bool(self._break_before_closing_quote.search(lines))
+        if _SPACED_QUOTE.search(lines) or ("\t" in self._unusual and b'\t"' in lines):
+            self.needs_care |= self._delimiter == " " or any(m.search(lines) for m in self._misread)
 
     def trimmed(self, cell: str) -> str:
         """Return SQL for the cell without padding, or NULL if that leaves nothing."""
         present = {*self._unusual, *" " * self._spaced, *("\n" + self._delimiter) * self._quoted}
         if not (blanks := sorted(present.intersection(BLANKS))):
             return f"nullif({cell}, '')"
-        padded = [f"{cell} < '!'", *(f"suffix({cell}, {literal(blank)})" for blank in blanks)]
+        # Each test of a cell's end takes about a sixth of the time of reading it.
+        last = [blank for blank in blanks if blank != "\n" or self._cell_may_end_in_break]
+        padded = [f"{cell} < '!'", *(f"suffix({cell}, {literal(blank)})" for blank in last)]
         padded += [f"prefix({cell}, {literal(blank)})" for blank in blanks if blank > " "]
         trim = f"trim({cell})"
         if others := [f"contains({cell}, {literal(blank)})" for blank in blanks if blank in _OTHER_BLANKS]:
@@ -181,7 +196,7 @@ class Parts:
         self.paths: list[Path] = [engine.path(".csv")]
         self.size = 0
         self._file = self.paths[0].open("wb")
-        self._quotes = 0
+        self._quotes = self._lines = 0
 
     def __enter__(self) -> "Parts":
         return self
@@ -191,23 +206,20 @@ class Parts:
 
     def add_records(self, text: bytes) -> None:
         """Add whole records."""
-        # DuckDB would take a byte order mark off the start of a file.
-        if (
-            self._file.tell() >= tuning.TEXT_PART_BYTES
-            and not self._quotes % 2
-            and not text.startswith(codecs.BOM_UTF8)
-        ):
-            self._end_part()
-            self.paths.append(self._engine.path(".csv"))
-            self._file = self.paths[-1].open("wb")
-        self.size += self._file.write(text)
+        self.add_lines(text, text.count(b"\n"), 0)
 
-    def add_lines(self, text: bytes, quotes: int) -> None:
-        """Add lines that have this many quotes, and may end inside a record.
+    def add_lines(self, text: bytes, lines: int, quotes: int) -> None:
+        """Add this many lines, which have this many quotes, and may end inside a record.
 
         A bare quote can make a part end inside a quoted cell. DuckDB then refuses that part.
         """
-        self.add_records(text)
+        # DuckDB would take a byte order mark off the start of a file.
+        if self._is_part_full() and not self._quotes % 2 and not text.startswith(codecs.BOM_UTF8):
+            self._end_part()
+            self.paths.append(self._engine.path(".csv"))
+            self._file, self._lines = self.paths[-1].open("wb"), 0
+        self.size += self._file.write(text)
+        self._lines += lines
         self._quotes += quotes
 
     def blocks(self) -> Iterator[bytes]:
@@ -220,6 +232,12 @@ class Parts:
     def remove(self) -> None:
         for path in self.paths:
             path.unlink()
+
+    def _is_part_full(self) -> bool:
+        """Say whether to start another part. DuckDB takes twice as long if one doesn't fill a row group."""
+        size, usual = self._file.tell(), tuning.TEXT_PART_BYTES
+        out_of_reach = size * _ROW_GROUP_LINES > self._lines * usual * _MOST_GROWTH
+        return size >= usual and (self._lines >= _ROW_GROUP_LINES or out_of_reach)
 
     def _end_part(self) -> None:
         with self._file:

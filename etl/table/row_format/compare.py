@@ -42,7 +42,9 @@ _FRAME_BYTES = 4
 
 _Columns = Sequence[Sequence[Any]]
 """For each field, what some rows have in it. Values are only compared, so they may be parsed or not."""
-_Asked = tuple[Request, tuple[bytes, list[int]]]
+_Asked = tuple[Request, tuple[bytes, str]]
+_POSITIONS = "to_json(list(pos))"
+"""DuckDB hands this over five times as fast as a list, and it is parsed only if some row differs."""
 
 
 class Comparison:
@@ -117,15 +119,15 @@ class JsonComparison(Comparison):
         with made_ahead(makers, self._sizes.builders) as asked:
             missing: list[str] = []
             for wire, request, (expected, positions) in sent_ahead(self._server, asked):
-                advance(len(positions))
                 found = [*itertools.chain(*wire.read(request.replies))]
-                pace(len(positions))
+                advance(len(found))
+                pace(len(found))
                 if None in found:
                     keys = arguments_in(request.payload, request.replies)
                     missing += [name for name, text in zip(keys, found, strict=True) if text is None]
                 elif "\n".join(found) == expected:
                     continue
-                self._note(positions, found, expected.split("\n"))
+                self._note(msgspec.json.decode(positions), found, expected.split("\n"))
         # MGET takes a key of another type for a missing one.
         for start in range(0, len(missing), _MOST_STRINGS_READ):
             keys = missing[start : start + _MOST_STRINGS_READ]
@@ -134,12 +136,10 @@ class JsonComparison(Comparison):
                 k for k, (it,) in zip(keys, types, strict=True) if it not in ("none", "string")
             ]
 
-    def _requests(
-        self, window: str, key: str, at_once: int
-    ) -> Iterator[tuple[Request, tuple[str, list[int]]]]:
+    def _requests(self, window: str, key: str, at_once: int) -> Iterator[tuple[Request, tuple[str, str]]]:
         read = command("count(*) + 1", fixed("MGET"), joined(argument(key)))
         groups = self._engine.rows(
-            f"SELECT any_value({key}), encode({read}), string_agg({self._document}, chr(10)), list(pos) "
+            f"SELECT any_value({key}), encode({read}), string_agg({self._document}, chr(10)), {_POSITIONS} "
             f"FROM {window} GROUP BY part, pos // {at_once * len(self._server.keys.partitions)}"
         )
         return (
@@ -186,10 +186,10 @@ class HashComparison(Comparison):
         makers = (functools.partial(self._requests, it, key, unused_key, at_once) for it in windows)
         refused: list[int] = []
         with made_ahead(makers, self._sizes.builders) as asked:
-            for wire, _, (expected, positions) in sent_ahead(self._server, asked):
-                advance(len(positions))
+            for wire, request, (expected, positions) in sent_ahead(self._server, asked):
+                advance(count := request.replies - 1)
                 refused += self._compare(wire, expected, positions)
-                pace(len(positions))
+                pace(count)
         if refused:
             select = f"SELECT {key} FROM {rows} WHERE pos IN ({', '.join(map(str, refused))})"
             self.wrong_type += [name for (name,) in self._engine.rows(select)]
@@ -199,29 +199,30 @@ class HashComparison(Comparison):
     ) -> Iterator[_Asked]:
         groups = self._engine.rows(
             f"SELECT part, encode(string_agg(concat(strlen({key}), {CRLF}, {key}), chr(0))), "
-            f"encode(string_agg({self._reading.reply_sql()}, '')), list(pos) "
+            f"encode(string_agg({self._reading.reply_sql()}, '')), {_POSITIONS}, count(*) "
             f"FROM {window} GROUP BY part, pos // {at_once * len(self._server.keys.partitions)}"
         )
         before, after = pack(self._reading.command).split(b"1\r\n\0")
 
-        def asked(partition: int, keys: bytes, expected: bytes, positions: list[int]) -> _Asked:
+        def asked(partition: int, keys: bytes, expected: bytes, positions: str, count: int) -> _Asked:
             # More nils than a row has fields mark the end of the replies.
             end = pack(("HMGET", unused_key(partition), *[""] * (len(self._fields) + 1)))
             payload = b"".join([before, keys.replace(b"\0", after + before), after, end])
-            return Request(unused_key(partition), payload, len(positions) + 1), (expected, positions)
+            return Request(unused_key(partition), payload, count + 1), (expected, positions)
 
         return itertools.starmap(asked, groups)
 
-    def _compare(self, wire: Wire, expected: bytes, positions: list[int]) -> list[int]:
+    def _compare(self, wire: Wire, expected: bytes, positions_json: str) -> list[int]:
         """Read one request's replies, and return the positions of the rows whose keys have another type."""
-        reading, nils, count = self._reading, len(self._fields) + 1, len(positions)
+        reading, nils = self._reading, len(self._fields) + 1
         end = b"*%d\r\n" % nils + b"$-1\r\n" * nils
         data = bytearray()
         while not data.endswith(end) and not data.startswith(b"-", data.rfind(b"\n", 0, -1) + 1):
             data += wire.receive()
         if len(data) == len(expected) + len(end) and data.startswith(expected):
             return []
-        start = reading.reply_start
+        positions: list[int] = msgspec.json.decode(positions_json)
+        start, count = reading.reply_start, len(positions)
         # Python finds this separator nearly twice as fast from the right.
         got = bytes(memoryview(data)[len(start) - 2 : -len(end) - 2]).rsplit(start)
         wanted = expected[len(start) - 2 : -2].rsplit(start)
