@@ -40,8 +40,8 @@ class EntryWrite:
                 index.check_changes(changes, self)
                 self._check_empty([*self._recorded_elsewhere(index, changes)])
             self._find_unused_values()
-            for index, changes in self._by_index.items():
-                index.prepare_changes(changes, self)
+            for kind in dict.fromkeys(type(index) for index in self._by_index):
+                kind.prepare_changes([change for change in self.keys if type(change.index) is kind], self)
 
     def commands(self, change: KeyChange) -> Iterator[Command]:
         """Yield the commands for one of `keys`, and for the set that records its index's values."""

@@ -83,6 +83,23 @@ def test_round_trips_do_not_grow_with_the_rows_that_move(store, client):
     assert trips(50) <= trips(1) + 2 * 16 + 6
 
 
+def test_a_row_finds_its_place_in_long_lists_in_a_few_shared_round_trips(store, client):
+    indexes = {f"by{n}": {"field": "feed", "type": "list", "order": f"r{n}"} for n in range(4)}
+    fields = {"id": {"type": "int"}, "feed": {}} | {f"r{n}": {"type": "int"} for n in range(4)}
+    rows = [dict.fromkeys(fields, 2 * id) | {"feed": "a"} for id in range(3_000)]
+    store.load(rows, mapping={"table": "t", "id": "id", "fields": fields, "indexes": indexes})
+
+    def trips(id, rank):
+        before = client.info("stats")["total_reads_processed"]
+        store.put("t", {"id": id, "feed": "a"} | {f"r{n}": rank + 2 * n for n in range(4)}, force=True)
+        return client.info("stats")["total_reads_processed"] - before
+
+    trips(7_001, 7_001)
+    # Three rounds of two round trips tell 16 * 16 * 16 places apart.
+    assert trips(1, 1_001) <= trips(7_003, 8_001) + 6
+    assert [client.lpos(f"t-by{n}:a", "1") for n in range(4)] == [501, 502, 503, 504]
+
+
 def test_round_trips_do_not_grow_with_the_lists_that_change(store, client):
     write("configs/t.yaml", MAPPING)
     rows = [{"id": id, "feed": f"f{id % 40}", "rank": id} for id in range(400)]

@@ -376,8 +376,9 @@ class Index:
         """Return the dropped values that no other row can have, so that the key need not be read."""
         return set()
 
-    def prepare_changes(self, changes: Sequence[KeyChange], reads: Reads) -> None:
-        """Read what `write_commands` needs, for all the keys together, so that they share round trips."""
+    @classmethod
+    def prepare_changes(cls, changes: Sequence[KeyChange], reads: Reads) -> None:
+        """Read what `write_commands` needs, in shared round trips for all indexes of this kind."""
 
     def write_commands(self, change: KeyChange, reads: Reads) -> Iterator[Command]:
         """Yield the commands that change one key."""

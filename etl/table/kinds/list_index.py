@@ -25,6 +25,9 @@ NEVER = 2**62
 """A position after all changes."""
 _MOST_REWRITES = 8
 _MEMBERS_PER_PUSH = 1_000
+_MOST_PROBES = 15
+_PROBES_TOGETHER = 250
+"""A round trip costs as much as reading many rows, so a search of few rows tries several places at once."""
 _MEMBERS_TOGETHER = 20_000
 """Lists are read together up to this many members, since the server serves no one else meanwhile."""
 
@@ -89,7 +92,8 @@ class ListIndex(ValueIndex):
     def keys_to_watch(self, changes: Sequence[KeyChange]) -> list[str]:
         return [change.key for change in changes]
 
-    def prepare_changes(self, changes: Sequence[KeyChange], reads: Reads) -> None:
+    @classmethod
+    def prepare_changes(cls, changes: Sequence[KeyChange], reads: Reads) -> None:
         edited = [change for change in changes if change.entering or change.leaving]
         batch: dict[int, list[Command]] = {}
         for change in (change for change in edited if change.exists):
@@ -103,7 +107,7 @@ class ListIndex(ValueIndex):
             # A long list with few changes is only searched.
             members += min(length, tuning.LIST_READ_WHOLE * changed)
             if members >= _MEMBERS_TOGETHER or change is edited[-1]:
-                _edit_together(self, group, reads)
+                _edit_together(group, reads)
                 group, members = [], 0
 
     def write_commands(self, change: KeyChange, reads: Reads) -> Iterator[Command]:
@@ -216,10 +220,13 @@ _Reading = Generator[list[Command] | _RowsOf, list[Any], T]
 """Work that yields commands or ids, and is sent their replies or rows."""
 
 
-def _edit_together(index: ListIndex, edits: list[tuple[KeyChange, int]], reads: Reads) -> None:
+def _edit_together(edits: list[tuple[KeyChange, int]], reads: Reads) -> None:
     """Set the `prepared` commands of some lists, given their lengths. They share their round trips."""
+    fields = [*dict.fromkeys(name for change, _ in edits for name in _index_of(change).order_fields())]
+    entering = sum(len(change.entering) for change, length in edits if length)
+    probes = min(max(_PROBES_TOGETHER // max(entering, 1), 1), _MOST_PROBES)
     waiting: list[tuple[KeyChange, _Reading[list[Command]], Any]] = [
-        (change, _ListEdit(index, change, length).commands(), None) for change, length in edits
+        (change, _ListEdit(change, length, fields, probes).commands(), None) for change, length in edits
     ]
     while waiting:
         commands: dict[int, list[Command]] = {}
@@ -237,11 +244,16 @@ def _edit_together(index: ListIndex, edits: list[tuple[KeyChange, int]], reads: 
             elif asked:
                 commands.setdefault(change.partition, []).extend(asked)
         replies = _checked(reads, commands)
-        rows = {p: iter(some) for p, some in (reads.rows(ids, index.order_fields()) if ids else {}).items()}
+        rows = {p: iter(some) for p, some in (reads.rows(ids, fields) if ids else {}).items()}
         waiting = []
         for change, work, asked in asking:
             found, wanted = (rows, asked.ids) if isinstance(asked, _RowsOf) else (replies, asked)
             waiting.append((change, work, [next(found[change.partition]) for _ in wanted]))
+
+
+def _index_of(change: KeyChange) -> ListIndex:
+    assert isinstance(change.index, ListIndex)
+    return change.index
 
 
 def _checked(reads: Reads, batch: dict[int, list[Command]]) -> dict[int, Iterator[Any]]:
@@ -251,14 +263,24 @@ def _checked(reads: Reads, batch: dict[int, list[Command]]) -> dict[int, Iterato
     return {partition: iter(replies) for partition, replies in answers.items()}
 
 
+def _spread(low: int, high: int, count: int) -> list[int]:
+    """Return up to `count` positions that cut a range into even parts, in order."""
+    return sorted({low + (high - low) * n // (count + 1) for n in range(1, count + 1)})
+
+
 class _ListEdit:
     """Changes one list for a write of single rows. The list is watched, so it stays as it was read.
 
     Its methods yield what they need to read, so that `_edit_together` can read for many lists at once.
     """
 
-    def __init__(self, index: ListIndex, change: KeyChange, length: int) -> None:
-        self._index = index
+    def __init__(self, change: KeyChange, length: int, fields: list[str], probes: int) -> None:
+        """Rows are read with these `fields`. A search tries `probes` places for each row in one round."""
+        self._fields = fields
+        self._index = index = _index_of(change)
+        self._probes = probes
+        self._members: dict[int, str] = {}
+        """The members that have been read, by position."""
         self._change = change
         self._key = change.key
         self._length = length
@@ -287,13 +309,13 @@ class _ListEdit:
 
     def _staying_from(self, positions: list[int]) -> _Reading[list[str | None]]:
         """Return the first member at or after each position that doesn't leave, or None if there is none."""
-        members: dict[int, str] = {}
-        leaving, width = self._change.leaving, 1
-        while unread := {at for at in positions if at < self._length and at not in members}:
-            ahead = [
-                *{at + n for at in unread for n in range(min(width, self._length - at))} - members.keys()
-            ]
-            members.update(zip(ahead, (yield from self._members_at(ahead)), strict=True))
+        members, leaving, width = self._members, self._change.leaving, 1
+        while unsettled := {
+            at for at in positions if at < self._length and (at not in members or members[at] in leaving)
+        }:
+            yield from self._members_at(
+                [at + n for at in unsettled for n in range(min(width, self._length - at))]
+            )
             positions = [
                 next(n for n in itertools.count(at) if members.get(n) not in leaving) for at in positions
             ]
@@ -333,31 +355,36 @@ class _ListEdit:
         first = True
         while unsettled := [n for n, low in enumerate(lows) if low < highs[n]]:
             # New rows mostly belong at the end, so that is tried first.
-            middles = [length - 1 if first else (lows[n] + highs[n]) // 2 for n in unsettled]
-            found = [members[at] for at in middles] if members else (yield from self._members_at(middles))
-            orders = yield from self._orders_of(found)
-            for n, middle, order in zip(unsettled, middles, orders, strict=True):
-                if self._entering[n][0] < order:
-                    highs[n] = middle
-                else:
-                    lows[n] = middle + 1
+            places = {
+                n: [length - 1] if first else _spread(lows[n], highs[n], self._probes) for n in unsettled
+            }
+            asked = [*{at for some in places.values() for at in some}]
+            found = [members[at] for at in asked] if members else (yield from self._members_at(asked))
+            orders = dict(zip(asked, (yield from self._orders_of(found)), strict=True))
+            for n, some in places.items():
+                for at in some:
+                    if self._entering[n][0] < orders[at]:
+                        highs[n] = at
+                        break
+                    lows[n] = at + 1
             first = False
         return lows
 
     def _members_at(self, positions: list[int]) -> _Reading[list[str]]:
         """Return the members at these positions. If the list has shrunk, the commit fails anyway."""
-        members = yield [("LINDEX", self._key, at) for at in positions]
-        return [member or "" for member in members]
+        if unread := [*{*positions} - self._members.keys()]:
+            members = yield [("LINDEX", self._key, at) for at in unread]
+            self._members.update(zip(unread, (member or "" for member in members), strict=True))
+        return [self._members[at] for at in positions]
 
     def _orders_of(self, members: list[str]) -> _Reading[list[Any]]:
         """Return the sort keys of stored rows."""
         index = self._index
         if unread := [member for member in set(members) if member not in self._orders]:
-            fields, partition = index.order_fields(), self._change.partition
-            rows = yield _RowsOf(index.ids_of(partition, unread))
+            rows = yield _RowsOf(index.ids_of(self._change.partition, unread))
             try:
                 for member, texts in zip(unread, rows, strict=True):
-                    self._orders[member] = index.order(dict(zip(fields, texts, strict=True)))
+                    self._orders[member] = index.order(dict(zip(self._fields, texts, strict=True)))
             except (ValueError, TypeError):
                 raise ServerError(
                     f"another program changed a row that {quoted(self._key)} lists",
