@@ -282,6 +282,8 @@ def at_one_instant(catalog: Catalog, names: Sequence[str], work: Callable[[Snaps
     began, lost = time.monotonic(), 0.0
 
     def attempt() -> T:
+        if len(names) > 1:
+            catalog.read_uncached(names)
         tables = {name: catalog.readable(name) if name == suspect else catalog.cached(name) for name in names}
         for table in tables.values():
             table.require_rows("be read")

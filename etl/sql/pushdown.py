@@ -214,6 +214,8 @@ class RowsToFetch:
         self._params = params
         self._ordered = ordered
         self._found: dict[TableUse, FoundRows] = {}
+        self._estimates: dict[TableUse, int] = {}
+        """How many rows each use's own conditions find."""
         self._copied: dict[Table, Search] = {}
         if needed and is_held_up(snapshot):
             searches = {table: self._lone_search(table, fields) for table, fields in needed}
@@ -271,7 +273,9 @@ class RowsToFetch:
         if queries := self._queries(use, {}):
             if len(self._uses) == 1:
                 return 0
-            sizes.append(sum(Search(self._snapshot, use.table, query).estimate() for query in queries))
+            if use not in self._estimates:
+                self._estimates[use] = sum(Search(self._snapshot, use.table, it).estimate() for it in queries)
+            sizes.append(self._estimates[use])
         return min(sizes, default=None)
 
     def _queries(self, use: TableUse, keys: Mapping[str, list[str]]) -> list[Query]:

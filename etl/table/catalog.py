@@ -244,6 +244,13 @@ class Catalog:
         table = self.get(name)
         return table if table.has_least_sizes or self.row_count(table) else self.readable(name)
 
+    def read_uncached(self, names: Sequence[str]) -> None:
+        """Read in one round trip the records that `cached` would read one by one."""
+        for name, table in self.find_all(name for name in names if name not in self._cache).items():
+            if not table.has_least_sizes:
+                # `cached` makes further checks of such a table when it first reads it.
+                self._cache.pop(name, None)
+
     def readable(self, name: str, *, writing: bool = False) -> Table:
         """Return the table's current record, or raise the reason why it can't be read.
 
