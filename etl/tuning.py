@@ -64,6 +64,8 @@ LIST_WALK_MEMBERS = 2_000_000
 
 ONE_TRANSACTION_ROWS = 10_000
 """Up to this many changed rows of a table are one transaction. The manual promises this figure."""
+GATHERED_BYTES = 1 << 16
+"""Small steps share a transaction until they have this many bytes together."""
 TRACKED_KEYS_A_STEP = 1_000
 """How many keys one transaction of a drop or a renewal takes."""
 DEADLINES_SAMPLED = 1_000
@@ -82,6 +84,8 @@ SPARK_MOST_PLANS = 20
 
 # The server, and single rows
 
+JOBS_IN_LOCKSTEP = 40
+"""How many tables share the round trips of their small reads."""
 LOCK_MILLISECONDS = 5_000
 """How long a lock outlasts a holder that has died."""
 UNGUARDED_WRITE_BYTES = 8_192

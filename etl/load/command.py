@@ -1,6 +1,7 @@
 """The commands that take files: `load`, its dry run, and `verify`."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -25,6 +26,7 @@ from etl.load.session import Session, open_session
 from etl.load.summary import Report, Summary
 from etl.progress import Progress
 from etl.server.lock import Lock, wait_out_holder
+from etl.server.lockstep import in_lockstep
 from etl.server.memory import no_room
 from etl.server.wire import Refusal
 from etl.server.writer import Writer
@@ -58,7 +60,7 @@ def _load_once(
 ) -> list[Summary]:
     catalog, server = session.catalog, session.catalog.server
     with Lock(server, attempts.token) as lock:
-        work = Reconciliation(session, lambda table, lookup=False: _take(lock, catalog, table, lookup))
+        work = Reconciliation(session, functools.partial(_take, lock, catalog))
         work.extract(matches, reading)
         work.check_mappings()
         work.add_related()
@@ -122,17 +124,20 @@ def _reading_only(
         return table and (table.record.layout, catalog.versions(table))
 
     def attempt(session: Session, matches: list[Match]) -> list[Summary]:
-        seen = {}
+        seen: dict[str, object] = {}
 
-        def hold(table: str, *, lookup: bool = False) -> None:
+        def hold_one(table: str) -> object:
             wait_out_holder(catalog.server, table, reading=True)
-            seen[table] = state(table)
+            return state(table)
+
+        def hold(*tables: str, lookup: bool = False) -> None:
+            seen.update(zip(tables, in_lockstep(catalog.server, hold_one, tables), strict=True))
 
         work = Reconciliation(session, hold)
         work.extract(matches, reading)
         summaries = finish(work)
-        for name, before in seen.items():
-            if state(name) != before:
+        for name, after in zip(seen, in_lockstep(catalog.server, state, [*seen]), strict=True):
+            if after != seen[name]:
                 raise BusyError(
                     f"table {name} was written while it was being compared", hint="Run the command again."
                 )
@@ -219,9 +224,9 @@ def _names(paths: Paths) -> list[str]:
     return names
 
 
-def _take(lock: Lock, catalog: Catalog, table: str, lookup: bool) -> None:
+def _take(lock: Lock, catalog: Catalog, *tables: str, lookup: bool = False) -> None:
     try:
-        lock.take(table, lookup=lookup)
+        lock.take(*tables, lookup=lookup)
     except Refusal as refusal:
         if not refusal.is_out_of_memory:
             raise

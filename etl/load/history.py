@@ -14,6 +14,7 @@ import msgspec
 
 from etl.errors import UsageError, option
 from etl.mapping.names import is_name
+from etl.server.lockstep import in_lockstep
 from etl.server.private import home
 from etl.server.topology import Request, Server
 from etl.table.catalog import FORMAT_VERSION, Catalog, Record, Table, decode_record
@@ -59,7 +60,9 @@ class History:
         if list_lost or tables.keys() - set(listed):
             # The list of tables was lost, so there may be others that nothing here names.
             tables |= catalog.find_all(catalog.scan_names())
-        lost = (self._surviving_table(name) for name in noted if name not in tables)
+        lost = in_lockstep(
+            self._server, self._surviving_table, [name for name in noted if name not in tables]
+        )
         return tables | {table.table: table for table in lost if table}
 
     def last_record(self, name: str) -> Record | None:

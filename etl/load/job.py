@@ -151,8 +151,8 @@ class Job:
         return old != new
 
     @contextmanager
-    def timed(self) -> Iterator[None]:
-        """Count the block's time and traffic as this table's, and hold it to the table's rate."""
+    def timed(self, share: float = 1) -> Iterator[None]:
+        """Count the block's traffic and a share of its time as this table's, and hold it to its rate."""
         start = time.perf_counter()
         try:
             with self.meter.running():
@@ -161,7 +161,7 @@ class Job:
             # An input's name doesn't tell its table: two queries of one database have the same name.
             error.table = error.table or self.name
             raise
-        self.seconds += time.perf_counter() - start
+        self.seconds += share * (time.perf_counter() - start)
 
     def limit_rate(self, mapping: Mapping | None) -> None:
         self.meter.max_rate = self._options.max_rate or (mapping.max_rate if mapping else None)
@@ -357,8 +357,8 @@ class Job:
             if only
             else self.wanted
         )
-        if planned.scope:
-            self._sizes = session.catalog.set_sizes(self.layout)
+        if planned.scope and not self._sizes:
+            self.read_sizes()
         self.plan = make_plan(target, planned, session.inventory)
         if self.plan.lost_keys and self.extract:
             # Adding to an evicted index key would make it look whole. The other rows say what it held.
@@ -373,6 +373,10 @@ class Job:
                 self.unwanted = Unwanted.find(self._engine, self._server, self.layout, self.recovery, taken)
                 taken.append(self.unwanted.keys)
             self.leftovers = self.recovery.leftovers(taken)
+
+    def read_sizes(self) -> None:
+        """Read the sizes of the tracking sets, which a plan of only some rows can't tell."""
+        self._sizes = self.session.catalog.set_sizes(self.layout)
 
     def _widen(self) -> None:
         """Make the wanted rows the whole table, where they were only those of a delta."""

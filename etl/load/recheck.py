@@ -7,9 +7,10 @@ comparison.
 import hashlib
 import re
 import secrets
+from collections.abc import Iterator, Sequence
 from collections.abc import Mapping as Lookup
-from collections.abc import Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import msgspec
 
@@ -29,7 +30,8 @@ from etl.mapping.variables import value_of
 from etl.query.spot_check import find_damage
 from etl.server.memory import MemoryGuard, Need
 from etl.server.topology import Server
-from etl.server.writer import Writer
+from etl.server.transaction import Step
+from etl.server.wire import raise_refusal
 from etl.table.catalog import Catalog, Table
 from etl.table.tracking import lacks_keys, tracked_keys, tracked_output_keys
 from etl.values.durations import parse_duration
@@ -42,25 +44,37 @@ _DIGEST_ROUNDS = 100_000
 _OUTPUT_KEYS_SAMPLED = 256
 
 
+class Start(NamedTuple):
+    """The state of the server before a command reads its tables."""
+
+    time: int
+    evictions: dict[str, str | None]
+
+    @classmethod
+    def read(cls, server: Server, memory: MemoryGuard) -> "Start":
+        return cls(server.clock.now(), _evictions(server, memory))
+
+
 class Recheck:
     """Decides how much of one table a whole load compares, and leaves the baseline for the next."""
 
     def __init__(
-        self, job: Job, match: Match, reading: ReadOptions, session: Session, memory: MemoryGuard
+        self, job: Job, match: Match, reading: ReadOptions, memory: MemoryGuard, start: Start
     ) -> None:
-        """Call it once the table is held, and before its input is read."""
+        """Call it once the table is held. It only makes small reads, and `look_at_input` comes next."""
+        session = job.session
         self.comparison: Comparison = "full"
         self._job, self._match, self._session, self._memory = job, match, session, memory
         self._catalog, self._server = session.catalog, session.catalog.server
-        self._began = self._server.clock.now()
-        self._evictions = _evictions(self._server, memory)
+        self._began, self._evictions = start
         self._old = old = baseline.read_baseline(self._server, job.name) if job.stored else None
         self._salt = old.salt if old else secrets.token_hex(8)
         self._settings = self._settings_digest(reading)
         self._states = self._read_states(match.mapping.depends_on if match.mapping else set())
-        self._source = self._source_digest()
+        self._source: str | None = None
         self._fingerprints: str | None = None
         self._notes: list[str] = []
+        self._written: Table | None = None
         self.reason = self._reason_to_compare_all()
         """Why the comparison is a full one. It is None while the baseline is trusted."""
 
@@ -73,6 +87,15 @@ class Recheck:
         return bool(options.recheck or (mapping and mapping.recheck))
 
     # Before the input is read
+
+    def look_at_input(self) -> None:
+        """Take the input's digest. If Redis has evicted anything since the last load, look for every key."""
+        self._source = self._source_digest()
+        if self.reason or not (self._old and (stored := self._job.stored)):
+            return
+        may_have_evicted = self._old.evictions != self._evictions or None in self._evictions.values()
+        if may_have_evicted and lacks_keys(self._server, stored, tracked_keys(self._server, stored)):
+            self.reason = "Redis has evicted some of the table's keys"
 
     @property
     def has_same_source(self) -> bool:
@@ -125,9 +148,6 @@ class Recheck:
         sample = tracked_output_keys(self._server, job.stored, sample=_OUTPUT_KEYS_SAMPLED)
         if lacks_keys(self._server, job.stored, (page for page in sample if not page.expires_with_row)):
             return "the spot check found that an output has lost a key"
-        may_have_evicted = old.evictions != self._evictions or None in self._evictions.values()
-        if may_have_evicted and lacks_keys(self._server, job.stored, tracked_keys(self._server, job.stored)):
-            return "Redis has evicted some of the table's keys"
         return None
 
     def _settings_digest(self, reading: ReadOptions) -> str:
@@ -225,16 +245,23 @@ class Recheck:
 
     # Writing
 
-    def void(self, writer: Writer) -> None:
-        """Take the baseline away for as long as the load writes."""
+    def voiding_steps(self) -> list[Step]:
+        """Return the steps that take the baseline away for as long as the load writes."""
         self._job.keeps_baseline = not self._job.wanted.rejected
-        if self._old:
-            writer.write_each(self._job.name, [baseline.voiding_step(self._server, self._job.name)])
+        return [baseline.voiding_step(self._server, self._job.name)] if self._old else []
 
-    def save(self, writer: Writer, jobs: Lookup[str, Job]) -> None:
-        """Store the baseline of a load that has written all of its tables."""
+    def read_outcome(self, jobs: Lookup[str, Job]) -> None:
+        """Read the state in which a load has left the table, once it has written all of its tables."""
+        job = self._job
+        if not job.wanted.rejected:
+            # Another table's state counts as it was when it was read, unless this command held and wrote it.
+            self._states |= self._read_states(job.mapping.depends_on & jobs.keys())
+            self._written = self._catalog.find(job.name)
+
+    def saving_steps(self) -> Iterator[Step]:
+        """Yield the steps that store the baseline, after `read_outcome`."""
         job, old, server = self._job, self._old, self._server
-        if job.wanted.rejected or not (table := self._catalog.find(job.name)):
+        if not (table := self._written):
             return
         file = (
             baseline.fingerprints_file(self._session.engine, self._fingerprints)
@@ -243,14 +270,12 @@ class Recheck:
         )
         kept = old.fingerprints if old and self.comparison != "full" else None
         summary = self.completed(summary_of(job))
-        # Another table's state counts as it was when it was read, unless this command held and wrote it.
-        written = self._read_states(job.mapping.depends_on & jobs.keys())
         new = Baseline(
             compared_at=self._compared_at,
             salt=self._salt,
             settings=self._settings,
             source=self._source,
-            states=self._states | written,
+            states=self._states,
             evictions=self._evictions,
             fingerprints=baseline.describe(file) if file else kept,
             rows=summary.added + summary.changed + summary.unchanged,
@@ -269,9 +294,7 @@ class Recheck:
                 "Redis has no room for the rows' fingerprints, so a changed source is compared in full"
             )
             file, new = None, msgspec.structs.replace(new, fingerprints=None)
-        writer.write_each(
-            job.name, baseline.saving_steps(server, job.name, new, file, table.record.expires_at)
-        )
+        yield from baseline.saving_steps(server, job.name, new, file, table.record.expires_at)
 
     # Reporting
 
@@ -321,8 +344,10 @@ def skip_same_sources(rechecks: Lookup[str, Recheck], loaded: Sequence[str], tab
 
 def _state(catalog: Catalog, table: Table) -> str:
     """Return a digest that changes with any write to a table, and when it expires or is made anew."""
-    birth = catalog.server.call("HGET", table.state_key(0), "birth")
-    return _digest(msgspec.json.encode(table.mapping), birth, catalog.versions(table))
+    keys = map(table.state_key, table.keys.partitions)
+    found = catalog.server.run_each({key: [("HMGET", key, "birth", "version")] for key in keys})
+    raise_refusal(states := [state for (state,) in found])
+    return _digest(msgspec.json.encode(table.mapping), states[0][0], [version for _, version in states])
 
 
 def _evictions(server: Server, memory: MemoryGuard) -> dict[str, str | None]:

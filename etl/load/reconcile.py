@@ -6,12 +6,14 @@ Every table is checked and planned before any is written.
 import dataclasses
 import functools
 import graphlib
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import msgspec
 
+from etl import tuning
 from etl.engine import Engine
 from etl.errors import EtlError, ServerError, UsageError, counted, joined, option
 from etl.extract.match import Match
@@ -26,10 +28,11 @@ from etl.load.guards.permissions import check_permissions
 from etl.load.inventory import Inventory
 from etl.load.job import Job, empty_delta
 from etl.load.read_back import read_rows
-from etl.load.recheck import Recheck, skip_same_sources
+from etl.load.recheck import Recheck, Start, skip_same_sources
 from etl.load.report import differences_of, summary_of
 from etl.load.session import Session
 from etl.load.summary import Summary
+from etl.server.lockstep import in_lockstep
 from etl.server.memory import MemoryGuard
 from etl.server.replicas import count_replicas
 from etl.server.writer import Writer
@@ -38,12 +41,14 @@ from etl.table.tracking import lacks_keys, tracked_keys
 from etl.table.write import REFRESH, TableWrite, relisting_step
 from etl.transform.model import Rows
 
+T = TypeVar("T")
+
 _MOST_REPAIRS = 2
 
 
 class Hold(Protocol):
-    def __call__(self, table: str, *, lookup: bool = False) -> None:
-        """Keep other writers away from a table, before anything of it is read."""
+    def __call__(self, *tables: str, lookup: bool = False) -> None:
+        """Keep other writers away from tables, before anything of them is read."""
 
 
 class Reconciliation:
@@ -69,15 +74,11 @@ class Reconciliation:
     def extract(self, matches: Sequence[Match], reading: ReadOptions) -> None:
         """Hold each table, read its files, and search for its keys if its records are lost."""
         session = self._session
-        # Taking locks in one order keeps two commands from each refusing the other.
-        for name in sorted(match.table for match in matches):
-            self.jobs[name] = self._held_job(name)
+        self._hold(*(names := sorted(match.table for match in matches)))
+        self.jobs = {job.name: job for job in in_lockstep(self._server, lambda it: Job(it, session), names)}
         for match in matches:
-            (job := self.jobs[match.table]).limit_rate(match.mapping)
-            if Recheck.applies(match, session):
-                with job.timed():
-                    self._rechecks[job.name] = Recheck(job, match, reading, session, self.memory)
-        skip_same_sources(self._rechecks, [*self.jobs], self._tables if self._rechecks else ())
+            self.jobs[match.table].limit_rate(match.mapping)
+        self._start_rechecks({it.table: it for it in matches if Recheck.applies(it, session)}, reading)
         for match in matches:
             if (job := self.jobs[match.table]).skipped:
                 continue
@@ -120,14 +121,21 @@ class Reconciliation:
     def plan(self, *, every_deadline: bool = False) -> None:
         """Read each table back, and compare it with its wanted rows."""
         changing: set[str] = set()
+        small: list[Job] = []
+        self._together([job for job in self.jobs.values() if job.skipped], Job.read_sizes)
         for job in self.jobs.values():
             with job.timed():
                 if recheck := self._rechecks.get(job.name):
                     recheck.plan(changing)
                 else:
                     job.make_plan()
-                job.find_wrong_deadlines(every_key=every_deadline)
+                # Reading all keys of many large tables in one round trip would hold the server up.
+                if every_deadline and max(job.plan.size, job.wanted.count) > tuning.DEADLINES_SAMPLED:
+                    job.find_wrong_deadlines(every_key=True)
+                else:
+                    small.append(job)
             changing |= {job.name} if job.plan.size else set()
+        self._together(small, lambda job: job.find_wrong_deadlines(every_key=every_deadline))
 
     def guard(self) -> None:
         """Raise GuardError if a plan would take others' keys, fill the server or lose rows by accident."""
@@ -137,9 +145,14 @@ class Reconciliation:
                 "a cluster has no transaction across partitions",
                 hint="Leave out " + option("atomic", ...) + ".",
             )
+        check_permissions(
+            self._server,
+            [
+                (job.layout, job.mapping.expiring or bool(job.stored and job.stored.mapping.expiring))
+                for job in jobs
+            ],
+        )
         for job in jobs:
-            expiring = job.mapping.expiring or bool(job.stored and job.stored.mapping.expiring)
-            check_permissions(self._server, job.layout, expiring=expiring)
             for obstacle in self._obstacles(job):
                 raise obstacle.error(job.name)
         changing = {job.name for job in jobs if job.plan.size} | self._written_elsewhere.keys()
@@ -165,21 +178,17 @@ class Reconciliation:
         writes = [job.table_write(writer) for job in jobs]
         try:
             self._prepare_related(writer)
-            for recheck in self._rechecks.values():
-                recheck.void(writer)
+            with writer.gathering() as gather:
+                for name, recheck in self._rechecks.items():
+                    gather(name, recheck.voiding_steps())
             self._write_all(jobs, writes)
-            for name, recheck in self._rechecks.items():
-                with self.jobs[name].timed():
-                    recheck.save(writer, self.jobs)
+            self._save_baselines(writer)
             failpoint("after_load_writes")
-            for job in jobs:
-                with job.timed():
-                    self._confirm(job, writer)
+            self._confirm_all(jobs, writer)
         except BaseException as error:
             self._abort(writer, jobs, writes, error)
             raise
-        for name in self._looked_up:
-            writer.check_owner(name, 0)
+        in_lockstep(self._server, lambda name: writer.check_owner(name, 0), self._looked_up)
         writer.wait_for_replicas()
 
     def summaries(self) -> list[Summary]:
@@ -211,6 +220,30 @@ class Reconciliation:
             lost = engine.table_of("lost", ["id"], [[[id] for id in missing]])
             job.wanted = dataclasses.replace(job.wanted, scope=lost)
         self._repair(job, writer)
+
+    # Stages that the tables go through side by side
+
+    def _together(self, jobs: Sequence[Job], work: Callable[[Job], T]) -> list[T]:
+        """Do some small reads for each job, in shared round trips."""
+
+        def timed(job: Job) -> T:
+            with job.timed(1 / min(len(jobs), tuning.JOBS_IN_LOCKSTEP)):
+                return work(job)
+
+        return in_lockstep(self._server, timed, jobs)
+
+    def _start_rechecks(self, matches: dict[str, Match], reading: ReadOptions) -> None:
+        if not matches:
+            return
+        start, jobs = Start.read(self._server, self.memory), [self.jobs[name] for name in matches]
+        rechecks = self._together(
+            jobs, lambda job: Recheck(job, matches[job.name], reading, self.memory, start)
+        )
+        for job, recheck in zip(jobs, rechecks, strict=True):
+            self._rechecks[job.name] = recheck
+            with job.timed():
+                recheck.look_at_input()
+        skip_same_sources(self._rechecks, [*self.jobs], self._tables)
 
     # Related tables
 
@@ -335,7 +368,16 @@ class Reconciliation:
     def _write_all(self, jobs: list[Job], writes: list[TableWrite]) -> None:
         progress = self._session.progress
         with ExitStack() as stack:
-            together = []
+            together: list[tuple[Job, TableWrite]] = []
+
+            def write_together() -> None:
+                if together:
+                    first = together[0][0]
+                    stage = "writing one transaction" if self._atomic else f"{first.name}: writing"
+                    with first.timed(), progress.stage(stage):
+                        transactions.write_together(together)
+                    together.clear()
+
             for job, write in zip(jobs, writes, strict=True):
                 with job.timed():
                     if not job.renew(write):
@@ -343,14 +385,16 @@ class Reconciliation:
                         job = self._replan(job, stack.enter_context(self._new_inventory()))
                         write = job.table_write(write.writer)
                         job.renew(write)
-                    if self._atomic:
-                        together.append((job, write))
-                        continue
-                    with progress.stage(f"{job.name}: writing", job.plan.size) as write.writer.on_rows:
-                        self._write_one(job, write)
-            if together:
-                with jobs[0].timed(), progress.stage("writing one transaction"):
-                    transactions.write_together(together)
+                if self._atomic or transactions.only_commits(job):
+                    together.append((job, write))
+                    continue
+                write_together()
+                with (
+                    job.timed(),
+                    progress.stage(f"{job.name}: writing", job.plan.size) as write.writer.on_rows,
+                ):
+                    self._write_one(job, write)
+            write_together()
 
     def _write_one(self, job: Job, write: TableWrite) -> None:
         if transactions.write_table(job, write, restore=True):
@@ -359,16 +403,29 @@ class Reconciliation:
         with self._new_inventory() as inventory:
             transactions.write_table(self._replan(job, inventory), write, restore=False)
 
-    def _confirm(self, job: Job, writer: Writer) -> None:
-        """If Redis may have lost keys during the load, read the table back again and repair it."""
+    def _save_baselines(self, writer: Writer) -> None:
+        jobs = [self.jobs[name] for name in self._rechecks]
+        self._together(jobs, lambda job: self._rechecks[job.name].read_outcome(self.jobs))
+        with writer.gathering() as gather:
+            for job in jobs:
+                with job.timed():
+                    gather(job.name, self._rechecks[job.name].saving_steps())
+
+    def _confirm_all(self, jobs: list[Job], writer: Writer) -> None:
+        """If Redis may have lost keys during the load, read the tables back again and repair them."""
         memory = writer.memory or self.memory
         evicted = memory.finish()
-        at_risk = memory.may_evict(expiring=job.mapping.expiring)
-        # A row that was to stop expiring may have expired just before that.
-        stopped_expiring = job.stored and job.stored.expiry and not job.layout.expiry
-        if not (stopped_expiring or (at_risk and (evicted or (evicted is None and job.plan.size)))):
-            table = self._catalog.find(job.name)
-            if table and self._catalog.health(table).state != "damaged":
+        sound = self._together(
+            jobs, lambda job: not (_is_at_risk(job, memory, evicted) or self._is_damaged(job))
+        )
+        # A repair can evict keys of the tables after it.
+        for job, _ in itertools.dropwhile(lambda it: it[1], zip(jobs, sound, strict=True)):
+            with job.timed():
+                self._confirm(job, writer, memory)
+
+    def _confirm(self, job: Job, writer: Writer, memory: MemoryGuard) -> None:
+        if not _is_at_risk(job, memory, memory.finish()):
+            if not self._is_damaged(job):
                 return
         elif (
             job.plan.wanted.scope
@@ -378,6 +435,10 @@ class Reconciliation:
         ):
             return
         self._repair(job, writer)
+
+    def _is_damaged(self, job: Job) -> bool:
+        table = self._catalog.find(job.name)
+        return not table or self._catalog.health(table).state == "damaged"
 
     def _repair(self, job: Job, writer: Writer) -> None:
         """Read the whole table back and write what it lacks, until it lacks nothing."""
@@ -453,6 +514,15 @@ def read_looked_up(engine: Engine, catalog: Catalog, name: str) -> Rows | None:
     if missing:
         raise TableDamaged(name, missing_row(missing[0]))
     return rows
+
+
+def _is_at_risk(job: Job, memory: MemoryGuard, evicted: bool | None) -> bool:
+    """Return whether a table may have lost keys during the load in a way that its own keys don't show."""
+    # A row that was to stop expiring may have expired just before that.
+    if job.stored and job.stored.expiry and not job.layout.expiry:
+        return True
+    may_evict = memory.may_evict(expiring=job.mapping.expiring)
+    return may_evict and bool(evicted or (evicted is None and job.plan.size))
 
 
 def _sorted_by_needs(needs: dict[str, set[str]]) -> list[str]:

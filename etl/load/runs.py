@@ -13,6 +13,7 @@ from etl.load.history import History
 from etl.load.summary import Summary
 from etl.mapping.model import Mapping
 from etl.mapping.names import is_name
+from etl.server.lockstep import in_lockstep
 from etl.server.topology import Server
 from etl.server.wire import Command, Disconnected
 from etl.table.catalog import Catalog
@@ -47,13 +48,16 @@ class Runs(NamedTuple):
 def record_success(catalog: Catalog, summaries: Iterable[Summary]) -> None:
     """Record a successful run for each table, in Redis and in this user's history."""
     server = catalog.server
-    for summary in summaries:
+
+    def record(summary: Summary) -> None:
         # Rejected values stay out of Redis.
         kept = msgspec.structs.replace(summary, problems=(), notes=())
         run = Run(_now(), EXIT_WITH_REJECTS if summary.rejected else 0, summary=kept)
         _record(server, summary.table, run)
         # The write has just read its record back, to confirm it.
         History(server).remember(catalog.cached(summary.table))
+
+    in_lockstep(server, record, [*summaries])
 
 
 def record_failure(
@@ -81,12 +85,11 @@ def record_failure(
     # The first failure is the one to report.
     with suppress(ServerError, OSError):
         names = tables()
-        found = [table for name in names if (table := catalog.find(name))]
+        found = [*filter(None, in_lockstep(catalog.server, catalog.find, names))]
         known = filter(None, [*mappings, *(table.mapping for table in found)])
         if isinstance(error, EtlError) and any(it.private_fields or it.variables for it in known):
             run = msgspec.structs.replace(run, error=reason + _without_values(error))
-        for table in found:
-            _record(catalog.server, table.table, run)
+        in_lockstep(catalog.server, lambda table: _record(catalog.server, table.table, run), found)
         for name in {*filter(is_name, names)} - {table.table for table in found} if expected else ():
             key = catalog.server.keys.first_failure(name)
             catalog.server.call("SET", key, msgspec.json.encode(run).decode(), "EX", _FIRST_FAILURE_SECONDS)

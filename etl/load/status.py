@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from functools import partial
 from typing import Literal
 
 import msgspec
@@ -12,7 +11,6 @@ from etl.load.runs import Run, read_first_failure, read_runs
 from etl.query.spot_check import find_damage
 from etl.server.lock import is_lookup
 from etl.server.lockstep import in_lockstep
-from etl.server.topology import Server
 from etl.table.catalog import LOST_RECORD, Catalog, Table, TableDamaged
 from etl.values.durations import parse_duration
 
@@ -51,10 +49,10 @@ def read_status(
     """
     if max_age is not None:
         parse_duration(max_age)
-    tables = History(catalog.server).find_tables(catalog, [*names, *expected])
+    server = catalog.server
+    tables = History(server).find_tables(catalog, [*names, *expected])
 
-    def status_of(name: str, server: Server) -> TableStatus:
-        catalog = Catalog(server)
+    def status_of(name: str) -> TableStatus:
         if name in expected and name not in tables and not catalog.has_trace(name):
             return TableStatus(name, "missing", 0, None, None, read_first_failure(server, name))
         try:
@@ -66,7 +64,7 @@ def read_status(
         return status if status.healthy else _table_status(catalog, catalog.find(name) or table, max_age)
 
     shown = names or sorted({*tables, *catalog.names(), *expected})
-    return in_lockstep(catalog.server, [partial(status_of, name) for name in shown])
+    return in_lockstep(server, status_of, shown)
 
 
 def _table_status(catalog: Catalog, table: Table, max_age: str | None) -> TableStatus:

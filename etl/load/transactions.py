@@ -22,6 +22,15 @@ def rows_queued(plan: Plan, *, atomic: bool) -> int:
     return max(rows_per_step(plan), plan.linked)
 
 
+def only_commits(job: Job) -> bool:
+    """Return whether a job changes no row or entry, so that it may share its transaction with others."""
+    plan = job.plan
+    # A table with a `ttl` could expire while it waits for the others.
+    if plan.has_writes or job.unwanted or job.mapping.ttl or plan.target.server.keys.cluster:
+        return False
+    return _is_small(plan)
+
+
 def write_together(tables: Sequence[tuple[Job, TableWrite]]) -> None:
     """Write the tables and their records in one transaction, on a single server."""
     writer = tables[0][1].writer

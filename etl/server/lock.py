@@ -15,11 +15,11 @@ from typing import Any, Self
 
 from etl import tuning
 from etl.errors import BusyError, ServerError
-from etl.server.keys import LockKeys
+from etl.server.keys import LockKeys, slot_of
 from etl.server.retry import Backoff
 from etl.server.topology import Request, Server
 from etl.server.transaction import Aborted, Fence, run_transaction
-from etl.server.wire import Command, Disconnected, Refusal
+from etl.server.wire import Command, Disconnected, Refusal, raise_refusal
 
 _RENEW_SECONDS = 0.5
 _POLL_SECONDS = 0.05
@@ -63,12 +63,25 @@ class Lock:
             with suppress(ServerError):
                 self.release()
 
-    def take(self, table: str, *, lookup: bool = False) -> None:
-        """Lock a table. Wait for a dead holder's lock to lapse, and raise BusyError for a live one.
+    def take(self, *tables: str, lookup: bool = False) -> None:
+        """Lock tables. Wait for a dead holder's lock to lapse, and raise BusyError for a live one.
 
         `lookup` keeps writers away from a table that this command only reads. Two such commands take turns.
         Taking a table again does nothing, except that it turns a lookup's lock into a writer's.
         """
+        # Taking locks in one order keeps two commands from each refusing the other.
+        names = sorted(set(tables))
+        locks = [*map(self._server.keys.table_lock, names)]
+        taken = 0 if any(lock in self._held for lock in locks) else self._try_take_all(locks, lookup=lookup)
+        for table in names[taken:]:
+            self._take_in_turn(table, lookup=lookup)
+        # Had this process been paused just now, it would have taken a table from a live load.
+        holders = self._run_each([("GET", lock.heartbeat) for lock in locks])
+        for table, holder in zip(names, holders, strict=True):
+            if holder not in (*self._tokens, None):
+                raise _busy(table)
+
+    def _take_in_turn(self, table: str, *, lookup: bool) -> None:
         server, lock = self._server, self._server.keys.table_lock(table)
         if lock in self._held:
             if not lookup:
@@ -82,19 +95,31 @@ class Lock:
                 self._delete_if_ours([lock.heartbeat])
             elif not (lookup and is_lookup(holder) and backoff.wait()):
                 wait_out_holder(server, table)
-        # Had this process been paused just now, it would have taken the table from a live load.
-        if server.call("GET", lock.heartbeat) not in (*self._tokens, None):
-            raise _busy(table)
 
     def try_take(self, lock: LockKeys, *, lookup: bool = False) -> bool:
         """Take a lock unless its heartbeat exists, and return whether it was taken."""
+        return self._try_take_all([lock], lookup=lookup) == 1
+
+    def _try_take_all(self, locks: list[LockKeys], *, lookup: bool) -> int:
+        """Take locks up to the first whose heartbeat exists, and return how many were taken."""
         token = lookup_token(self.token) if lookup else self.token
-        if not self._server.call("SET", lock.heartbeat, token, "NX", "PX", self._life):
-            return False
-        self._held.append(lock)
-        expiry = ("PX", lock.owner_life) if lock.owner_life else ()
-        self._run_each([("SET", owner, token, *expiry) for owner in lock.owners])
-        return True
+        claims: list[Command] = [("SET", lock.heartbeat, token, "NX", "PX", self._life) for lock in locks]
+        replies = self._run_each(claims, check=False)
+        count = next((at for at, reply in enumerate(replies) if reply != "OK"), len(locks))
+        self._held += locks[:count]
+        if early := [
+            it.heartbeat for it, reply in zip(locks[count:], replies[count:], strict=True) if reply == "OK"
+        ]:
+            self._delete_if_ours(early)
+        raise_refusal(replies)
+        self._run_each(
+            [
+                ("SET", owner, token, *(("PX", lock.owner_life) if lock.owner_life else ()))
+                for lock in locks[:count]
+                for owner in lock.owners
+            ]
+        )
+        return count
 
     def share(self, table: str) -> None:
         """Keep renewing a table's lock that another process took with this token."""
@@ -107,13 +132,16 @@ class Lock:
     def release(self) -> None:
         """Delete those keys of the locks that still hold this token."""
         held, self._held = self._held, []
+        # WATCH would take two round trips for each partition. Without it, a pause right here can stop the
+        # next holder, which is safe.
+        others = self._ours([owner for lock in held for owner in lock.owners[1:]])
+        self._run_each([("UNLINK", key) for key in others])
+        by_slot: dict[int, list[str]] = {}
         for lock in held:
-            first, *others = lock.owners
-            if others:
-                # WATCH would take two round trips for each partition. Without it, a pause right here can
-                # stop the next holder, which is safe.
-                self._run_each([("UNLINK", key) for key in self._ours(others)])
-            self._delete_if_ours([first, lock.heartbeat])
+            slot = slot_of(lock.heartbeat) if self._server.keys.cluster else 0
+            by_slot.setdefault(slot, []).extend([lock.owners[0], lock.heartbeat])
+        for keys in by_slot.values():
+            self._delete_if_ours(keys)
 
     def _turn_into_writers(self, table: str, lock: LockKeys) -> None:
         def check(holders: list[Any]) -> None:
@@ -152,9 +180,9 @@ class Lock:
         holders = self._run_each([("GET", key) for key in keys])
         return [key for key, holder in zip(keys, holders, strict=True) if holder in self._tokens]
 
-    def _run_each(self, commands: list[Command]) -> list[Any]:
+    def _run_each(self, commands: list[Command], *, check: bool = True) -> list[Any]:
         requests = [Request.of(str(command[1]), [command]) for command in commands]
-        return [reply for (reply,) in self._server.fan_out(requests)] if requests else []
+        return [reply for (reply,) in self._server.fan_out(requests, check=check)] if requests else []
 
     def _delete_if_ours(self, keys: list[str]) -> None:
         """Delete the keys that hold this token. They must share a partition."""

@@ -3,7 +3,8 @@
 import functools
 import os
 import queue
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from etl.errors import ServerError
@@ -69,10 +70,7 @@ class Node:
 
     def borrow(self) -> "Loan":
         """Lend a pooled connection for a `with` block. Read every reply before leaving the block."""
-        if self._pool.process != os.getpid():
-            # A forked process must not share its parent's connections.
-            self._pool = _Pool(self._pool_size)
-        pool = self._pool
+        pool = self._own_pool()
         try:
             pool.permits.get(timeout=self._timeout)
         except queue.Empty:
@@ -84,6 +82,21 @@ class Node:
         except BaseException:
             pool.permits.put(None)
             raise
+
+    @contextmanager
+    def borrow_extra(self) -> Iterator[Wire]:
+        """Lend a connection that doesn't count against the pool's size, so that no one waits for it."""
+        pool = self._own_pool()
+        wire = pool.take_idle() or self.open()
+        try:
+            yield wire
+        except BaseException:
+            wire.close()
+            raise
+        if len(pool.idle) < self._pool_size:
+            pool.idle.append(wire)
+        else:
+            wire.close()
 
     def ask(self, commands: Sequence[Command]) -> list[Any]:
         """Run a pipeline on a pooled connection, and return its replies with any errors in place."""
@@ -97,6 +110,12 @@ class Node:
     def close(self) -> None:
         for wire in list(self._pool.idle):
             wire.close()
+
+    def _own_pool(self) -> _Pool:
+        if self._pool.process != os.getpid():
+            # A forked process must not share its parent's connections.
+            self._pool = _Pool(self._pool_size)
+        return self._pool
 
 
 class Loan:

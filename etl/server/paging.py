@@ -1,14 +1,16 @@
 """Reads a large key, or a node's key names, in pages that are too small to hold up other clients."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from etl import tuning
 from etl.server.node import Node
-from etl.server.topology import Server
+from etl.server.topology import Request, Server
 from etl.server.wire import Command
 
 _FIRST_GROWING_PAGE = 4
+_SETS_AT_ONCE = 64
 _SCANS = {"set": "SSCAN", "hash": "HSCAN"}
 
 
@@ -80,6 +82,18 @@ def read_key(server: Server, type: str, key: str, **sizes: int) -> Iterator[Page
 def read_set(server: Server, key: str) -> Iterator[list[str]]:
     """Yield a set's members in pages that aren't empty. A member can come twice."""
     return (page.members for page in read_key(server, "set", key) if page.members)
+
+
+def read_sets(server: Server, keys: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    """Yield `read_set`'s pages for many sets, each with its key's position. Small sets share a round trip."""
+    for start in range(0, len(keys), _SETS_AT_ONCE):
+        some = keys[start : start + _SETS_AT_ONCE]
+        count = -(-tuning.PAGE // len(some))
+        replies = server.fan_out([Request.of(key, [page_command("set", key, 0, count)]) for key in some])
+        for number, ((cursor, members),) in enumerate(replies, start):
+            rest = read_key(server, "set", keys[number], cursor=int(cursor)) if int(cursor) else ()
+            pages = itertools.chain([members], (page.members for page in rest))
+            yield from ((number, page) for page in pages if page)
 
 
 def scan_keys(node: Node, pattern: str, type: str | None = None) -> Iterator[list[str]]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import TypeVar
 
@@ -55,7 +55,7 @@ def sent_ahead(server: Server, requests: Iterable[tuple[Request, T]]) -> Iterato
     with ExitStack() as opened:
         for request, tag in requests:
             node = server.node_of(request.key)
-            wire = idle[node].pop() if idle[node] else opened.enter_context(closing(node.open()))
+            wire = idle[node].pop() if idle[node] else opened.enter_context(node.borrow_extra())
             wire.send(request.payload)
             out.append((node, wire, request, tag))
             if len(out) >= window:

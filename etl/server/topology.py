@@ -3,8 +3,9 @@
 import bisect
 import functools
 import re
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from etl.errors import EtlError, UsageError, quoted
@@ -34,6 +35,14 @@ class Request(NamedTuple):
     @classmethod
     def of(cls, key: str, commands: Sequence[Command]) -> "Request":
         return cls(key, pack_all(commands), len(commands))
+
+
+Sender = Callable[[Sequence[Request], bool], list[list[Any]]]
+"""Takes the arguments of `Server.fan_out`, and gives its result."""
+
+
+class _Diversion(threading.local):
+    sender: Sender | None = None
 
 
 class Topology(Protocol):
@@ -196,6 +205,7 @@ class Server:
         self._pool_size = pool_size
         self._seed = None if self.has_sentinels else Node(settings, pool_size=pool_size, timeout=timeout)
         self._topology: Topology | None = None
+        self._diversion = _Diversion()
 
     @property
     def patience(self) -> float:
@@ -260,6 +270,8 @@ class Server:
         """
         topology = self.topology
         try:
+            if sender := self._diversion.sender:
+                return sender(requests, check)
             if not topology.partitioned:
                 with topology.node_of("").borrow() as wire:
                     wire.send(b"".join([request.payload for request in requests]))
@@ -276,6 +288,15 @@ class Server:
         except (Refusal, Disconnected):
             self.refresh()
             raise
+
+    @contextmanager
+    def diverted(self, sender: Sender | None) -> Iterator[None]:
+        """Hand this thread's calls of `fan_out` to a sender, for the length of the block."""
+        before, self._diversion.sender = self._diversion.sender, sender
+        try:
+            yield
+        finally:
+            self._diversion.sender = before
 
     def retrying(self, work: Callable[[], T], may_repeat: Callable[[], bool] | None = None) -> T:
         """Return `work()`, and call it again during a failover or a reshard, for `patience` seconds.

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
+from etl import tuning
 from etl.errors import BusyError, EtlError, ServerError
 from etl.failpoints import failpoint
 from etl.server.lock import lookup_token
@@ -97,6 +98,30 @@ class Writer:
                 self.has_committed = True
             else:
                 self.write([table], step.partition, [step])
+        self.flush()
+
+    @contextmanager
+    def gathering(self) -> Iterator[Callable[[str, Iterable[Step]], None]]:
+        """Give a function that takes a table and its steps for partition 0. Small ones share a transaction.
+
+        All have been applied when the block ends.
+        """
+        gathered: list[tuple[str, Step]] = []
+
+        def send() -> None:
+            if gathered:
+                tables, steps = zip(*gathered, strict=True)
+                gathered.clear()
+                self.write([*dict.fromkeys(tables)], 0, steps)
+
+        def gather(table: str, steps: Iterable[Step]) -> None:
+            for step in steps:
+                gathered.append((table, step))
+                if sum(len(it.payload) for _, it in gathered) >= tuning.GATHERED_BYTES:
+                    send()
+
+        yield gather
+        send()
         self.flush()
 
     def commit(

@@ -138,9 +138,7 @@ def _open(
     accepted_loss = None if overwrite else _check_append(session, table, options)
     for obstacle in change_stream_obstacles(server, layout, stored, adopt=options.adopt):
         raise obstacle.error(name)
-    check_permissions(
-        server, layout, expiring=layout.mapping.expiring or bool(stored and stored.mapping.expiring)
-    )
+    check_permissions(server, [(layout, layout.mapping.expiring or bool(stored and stored.mapping.expiring))])
     pending = None if overwrite or options.accept_loss or not table.health else table.health.pending
     with Writer(server, token, memory=memory, replicas=replicas) as writer:
         expired = clear_expired(session, name, writer)

@@ -45,11 +45,15 @@ def wrong_deadlines(server: Server, table: Table, *, sample: int | None = None) 
             state = table.state_key(partition)
             requests.append(Request(keys[0] if keys else state, pack_each("PTTL", keys), len(keys)))
             states.append(Request.of(state, [("PTTL", state)]))
-        replies = zip(window, *map(server.fan_out, (states, requests, states)), strict=True)
-        for (_, keys), (before,), lives, (after,) in replies:
-            least, most = _NO_DEADLINE, _NO_DEADLINE
-            if table.record.expires_at:
-                least, most = max(after - _ROUNDING_MILLISECONDS, 0), before + _ROUNDING_MILLISECONDS
+        if table.record.expires_at:
+            befores, replies, afters = map(server.fan_out, (states, requests, states))
+            bounds = [
+                (max(after - _ROUNDING_MILLISECONDS, 0), before + _ROUNDING_MILLISECONDS)
+                for (before,), (after,) in zip(befores, afters, strict=True)
+            ]
+        else:
+            replies, bounds = server.fan_out(requests), [(_NO_DEADLINE, _NO_DEADLINE)] * len(window)
+        for (_, keys), lives, (least, most) in zip(window, replies, bounds, strict=True):
             if set(lives) - {least, _NO_KEY}:
                 pairs = zip(keys, lives, strict=True)
                 yield from (key for key, life in pairs if life != _NO_KEY and not least <= life <= most)

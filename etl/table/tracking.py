@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from etl import tuning
-from etl.server.paging import read_set
+from etl.server.paging import read_sets
 from etl.server.topology import Request, Server
 from etl.server.traffic import burst, pace
 from etl.table.catalog import Table, tracking_sets
@@ -125,8 +125,7 @@ def _members(server: Server, sets: list[str], sample: int | None) -> Iterator[tu
         yield from ((p, sets[p], members) for p, (members,) in enumerate(replies) if members)
         return
     size = burst(tuning.TRACKED_KEYS_A_STEP)
-    for partition, key in enumerate(sets):
-        for page in read_set(server, key):
-            for start in range(0, len(page), size):
-                pace(len(members := page[start : start + size]))
-                yield partition, key, members
+    for number, page in read_sets(server, sets):
+        for start in range(0, len(page), size):
+            pace(len(members := page[start : start + size]))
+            yield number, sets[number], members
