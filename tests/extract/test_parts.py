@@ -53,3 +53,10 @@ def test_good_text_is_read_whole_wherever_a_buffer_ends(read, monkeypatch):
     for size in range(100_000, 100_500, 100):
         monkeypatch.setattr(tuning, "TEXT_PART_BYTES", size)
         assert read(content).rows == rows
+
+
+@pytest.mark.parametrize("block", [1, 1_000])
+@pytest.mark.parametrize("line", ['1,"Al\n",Lyon', '1,Al,"Lyon\n"', '"1\n" ,Al,Lyon', '1,"Al \n\n","Lyon"'])
+def test_a_line_break_at_the_end_of_a_cell_is_padding(read, monkeypatch, line, block):
+    monkeypatch.setattr(tuning, "TEXT_BLOCK_BYTES", block)
+    assert read(f"{HEADER}{line}\n2,Bo,Oslo\n").rows == [("1", "Al", "Lyon"), ("2", "Bo", "Oslo")]
