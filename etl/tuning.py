@@ -49,7 +49,11 @@ SCANNED_FROM_KEYS = 10_000
 MANY_INDEXES = 20
 """With more indexes than this, a load copies their columns once, and plans their commands in groups."""
 SLOW_LINK_SECONDS = 0.003
-"""Where a round trip takes longer than this, a load reads several indexes back at once."""
+"""Where a round trip takes longer than this, a load reads more in each, and several keys at once."""
+SLOW_LINK_PAGES = 5
+"""How many pages of members one command then reads."""
+SLOW_LINK_REQUESTS = 6
+"""How many more requests for rows may then be on their way."""
 PAGE = 10_000
 """How many members of an index key one command reads."""
 SET_READ_WHOLE = 150_000

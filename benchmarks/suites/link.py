@@ -36,7 +36,7 @@ def run(bench):
 
 @contextmanager
 def slow_link(port):
-    """Give the port of a relay to a server. It delays every byte, and doesn't limit how many are on the way."""
+    """Give the port of a relay to a server. It delays every byte, and has no limit on bandwidth."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         relay = multiprocessing.get_context("spawn").Process(target=serve, args=(listener, port))
         relay.start()

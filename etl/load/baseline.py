@@ -22,7 +22,7 @@ from etl.table.layout import Layout
 
 _HEADER = "load"
 _PIECE_BYTES = 1 << 18
-_PIECES_AT_ONCE = 8
+_PIECES_AT_ONCE = 4
 
 
 class Fingerprints(msgspec.Struct, frozen=True):
@@ -110,8 +110,8 @@ def saving_steps(
         yield Step.of(0, [("UNLINK", key)])
     if file:
         with file.open("rb") as content:
-            for number, piece in enumerate(iter(lambda: content.read(_PIECE_BYTES), b"")):
-                yield Step.of(0, [("HSET", key, number, piece), lifetime])
+            for numbers in pieces(range(_count_pieces(file.stat().st_size)), _PIECES_AT_ONCE):
+                yield Step.of(0, [*(("HSET", key, n, content.read(_PIECE_BYTES)) for n in numbers), lifetime])
     yield Step.of(0, [("HSET", key, _HEADER, msgspec.json.encode(baseline)), lifetime])
 
 

@@ -127,6 +127,11 @@ class Differ:
         else:
             self._scope = _Scope(target, self._rows, wanted.scope, inventory)
 
+    @property
+    def lost_rows(self) -> bool:
+        """Whether a row in the scope is recorded but missing. Only that row showed which entries it had."""
+        return bool(self._scope and self._scope.lost_rows)
+
     def rows(self) -> RowDiff:
         """Compare the rows."""
         target, engine, rows, retired = self._target, self._engine, self._rows, self.retired
@@ -348,7 +353,17 @@ class _Scope:
         self.rows = self._narrowed(rows)
         self._ids = ids
         self._inventory = inventory
-        before = read_rows(target.engine, target.server, target.layout, ids, remains=True).relation
+        missing: list[str] = []
+        before = read_rows(
+            target.engine,
+            target.server,
+            target.layout,
+            ids,
+            binary_ok=target.whole_file,
+            missing=missing,
+            remains=True,
+        ).relation
+        self.lost_rows = bool(missing)
         self._before = self._narrowed(target.with_rows(before))
         self.all_absent = not target.engine.count(self._before)
         """None of the rows is stored."""

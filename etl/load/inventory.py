@@ -1,17 +1,14 @@
 """Reads back all of a table's ids and index entries, in the background while its file is being read."""
 
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, Future
-from functools import cached_property
 from typing import Self, TypeVar
 
-from etl import tuning
 from etl.engine import Engine
 from etl.load.read_back import Spool, StoredIndex, listed, read_keys
 from etl.server.keys import is_output_record
-from etl.server.paging import read_set
+from etl.server.paging import read_sets
 from etl.server.topology import Server
 from etl.server.traffic import Threads, pace
 from etl.table.kinds.base import Index
@@ -79,25 +76,18 @@ class Inventory:
     def index(self, index: Index) -> Future[StoredIndex]:
         """Read an index's values and all of its entries."""
         if (name := index.values_key(0)) not in self._indexes:
-            # Near the server, more threads would only compete for the interpreter.
-            side_by_side = len(self._indexes) > 1 and self._is_link_slow
-            threads = self._more_threads if side_by_side else self._thread
-            self._indexes[name] = threads.submit(self._read_index, index)
+            self._indexes[name] = self._threads().submit(self._read_index, index)
         return self._indexes[name]
 
-    @cached_property
-    def _is_link_slow(self) -> bool:
-        def is_slow() -> bool:
-            start = time.monotonic()
-            self._server.call("EXISTS", self._server.keys.tables())
-            return time.monotonic() - start > tuning.SLOW_LINK_SECONDS
-
-        # The first trip may have had to connect.
-        return is_slow() and is_slow()
+    def _threads(self) -> Threads:
+        """Choose the threads for the next read."""
+        # Near the server, more threads would only compete for the interpreter.
+        has_many = len(self._indexes) + len(self._sets) > 1
+        return self._more_threads if has_many and self._server.is_link_slow else self._thread
 
     def _set(self, keys: list[str]) -> Future[Spool]:
         if keys[0] not in self._sets:
-            self._sets[keys[0]] = self._thread.submit(self._read_sets, keys)
+            self._sets[keys[0]] = self._threads().submit(self._read_sets, keys)
         return self._sets[keys[0]]
 
     def _read_sets(self, keys: list[str]) -> Spool:
@@ -120,9 +110,10 @@ class Inventory:
 
     def _members(self, keys: list[str]) -> Iterator[tuple[int, Sequence[str]]]:
         """Yield pages of one tracking set's members, given its key in each partition."""
-        for partition, key in enumerate(keys):
-            pages = (recorded_values if is_output_record(key) else read_set)(self._server, key)
-            yield from ((partition, page) for page in self._until_closed(pages))
+        if is_output_record(keys[0]):
+            yield from ((0, page) for page in self._until_closed(recorded_values(self._server, keys[0])))
+        else:
+            yield from self._until_closed(read_sets(self._server, keys))
         for relation in self._assumed.get(keys[0], ()):
             yield from listed(self._engine, relation, "member")
 

@@ -360,7 +360,7 @@ class Job:
         if planned.scope and not self._sizes:
             self.read_sizes()
         self.plan = make_plan(target, planned, session.inventory)
-        if self.plan.lost_keys and self.extract:
+        if (self.plan.lost_keys or (only and self.plan.lost_rows)) and self.extract:
             # Adding to an evicted index key would make it look whole. The other rows say what it held.
             try:
                 self._widen()

@@ -67,6 +67,8 @@ class Plan:
     sizes: RowSizes
     growth: int
     """See `RowDiff.growth`."""
+    lost_rows: bool
+    """See `Differ.lost_rows`."""
     added: int
     changed: int
     adopted: int
@@ -222,6 +224,7 @@ def make_plan(target: Target, wanted: Wanted, inventory: Inventory) -> Plan:
         conflicts=differ.conflicts,
         sizes=sizes,
         growth=row_diff.growth,
+        lost_rows=differ.lost_rows,
         added=added,
         changed=changed,
         adopted=adopted,

@@ -4,7 +4,6 @@ Every read is small enough not to hold up other clients. A key of the wrong type
 its name goes into a `wrong_type` list, and the guards report all of them together.
 """
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
@@ -17,7 +16,7 @@ from etl.engine import Engine, is_text
 from etl.errors import DataError
 from etl.load.target import Target
 from etl.mapping.ids import field_columns
-from etl.server.paging import read_set, scan_keys
+from etl.server.paging import page_size, read_key, read_sets, scan_keys
 from etl.server.pipelining import sent_ahead
 from etl.server.resp_sql import argument, command, fixed, joined
 from etl.server.splitting import arguments_in, split_packed
@@ -182,7 +181,7 @@ def read_keys(
 
     def in_pages(key: str) -> Iterator[Members]:
         start = 0
-        for page in structure.pages(lambda command: server.run(key, [command])[0], key):
+        for page in read_key(server, structure.redis_type, key, count=page_size(server)):
             yield Members([key], [page.members], [page.scores] if page.scores else None, start)
             start += len(page.members)
 
@@ -191,8 +190,10 @@ def read_keys(
     small = [len(members) < FEW for members in first.members]
     yield first.only(small)
     larger = [key for key, is_small in zip(first.keys, small, strict=True) if not is_small]
-    for group, size in _groups(larger, ask_each(server, structure.count, larger, wrong_type)):
-        if size > structure.most_read_whole():
+    sizes = ask_each(server, structure.count, larger, wrong_type)
+    most = page_size(server) if sum(filter(None, sizes)) > tuning.PAGE else tuning.PAGE
+    for group, size in _groups(larger, sizes, most):
+        if size > max(most, structure.most_read_whole()):
             yield from in_pages(group[0])
         else:
             yield read(structure.read_whole, group)
@@ -211,13 +212,13 @@ def read_untagged(
     return spool
 
 
-def _groups(keys: Sequence[str], sizes: Sequence[int | None]) -> Iterator[tuple[list[str], int]]:
-    """Group the keys that have members, up to a page's worth at a time. A larger key stands alone."""
+def _groups(keys: Sequence[str], sizes: Sequence[int | None], most: int) -> Iterator[tuple[list[str], int]]:
+    """Group the keys that have members, up to `most` members at a time. A larger key stands alone."""
     group: list[str] = []
     total = 0
     for key, size in zip(keys, sizes, strict=True):
         if size:
-            if group and total + size > tuning.PAGE:
+            if group and total + size > most:
                 yield group, total
                 group, total = [], 0
             group.append(key)
@@ -301,8 +302,7 @@ def _scan_finds_none(server: Server, glob: str, sought: int) -> bool:
 def recorded_ids(engine: Engine, server: Server, layout: Layout, among: str | None) -> TextPages:
     """Read the ids that are recorded as the table's: all of them, or those in the relation `among`."""
     if among is None:
-        for partition in layout.keys.partitions:
-            yield from zip(itertools.repeat(partition), read_set(server, layout.ids_key(partition)))
+        yield from read_sets(server, [*map(layout.ids_key, layout.keys.partitions)])
         return
     for partition, ids in _by_partition(engine, layout, among):
         yield partition, [*compress(ids, server.call("SMISMEMBER", layout.ids_key(partition), *ids))]

@@ -22,7 +22,6 @@ from etl.extract.model import Extract, ReadOptions
 from etl.load import baseline
 from etl.load.baseline import Baseline
 from etl.load.job import Job
-from etl.load.read_back import read_rows
 from etl.load.report import summary_of
 from etl.load.session import Session
 from etl.load.summary import Comparison, LineCounts, Summary
@@ -93,7 +92,9 @@ class Recheck:
         self._source = self._source_digest()
         if self.reason or not (self._old and (stored := self._job.stored)):
             return
-        may_have_evicted = self._old.evictions != self._evictions or None in self._evictions.values()
+        # The same server can have another address from one machine to the next.
+        counts = {*self._evictions.values()}
+        may_have_evicted = None in counts or counts != {*self._old.evictions.values()}
         if may_have_evicted and lacks_keys(self._server, stored, tracked_keys(self._server, stored)):
             self.reason = "Redis has evicted some of the table's keys"
 
@@ -198,7 +199,8 @@ class Recheck:
         job.make_plan(changed)
         if changed and job.plan.wanted.scope:
             self.comparison = "changed rows"
-        self.reason = self.reason or (None if self.comparison != "full" else "an index had lost a key")
+        elif changed:
+            self.reason = "a changed row, or one of its index keys, was missing"
 
     def _changed_ids(self, changing: set[str]) -> str | None:
         """Return a relation of the ids whose fingerprints differ. Else set `reason`, and return None."""
@@ -220,27 +222,13 @@ class Recheck:
         else:
             changed, count = engine.counted_table(
                 "changed",
-                f"SELECT id, old.fingerprint IS NOT NULL AS was_stored FROM {self._fingerprints} AS new "
-                f"FULL JOIN {stored} AS old USING (id) "
+                f"SELECT id FROM {self._fingerprints} AS new FULL JOIN {stored} AS old USING (id) "
                 "WHERE new.fingerprint IS DISTINCT FROM old.fingerprint",
             )
-            missing: list[str] = []
-            if count > max(tuning.RECHECK_MOST_CHANGED * job.wanted.count, tuning.RECHECK_FEW_CHANGED):
-                self.reason = "so many rows had changed that it was quicker"
-                return None
-            # Only its stored row shows which entries a changed row had.
-            read_rows(
-                engine,
-                self._server,
-                job.stored,
-                f"(FROM {changed} WHERE was_stored)",
-                binary_ok=True,
-                missing=missing,
-            )
-            if not missing:
+            if count <= max(tuning.RECHECK_MOST_CHANGED * job.wanted.count, tuning.RECHECK_FEW_CHANGED):
                 self._fingerprints = self._fingerprints if count else None
-                return f"(SELECT id FROM {changed})"
-            self.reason = "a changed row was missing"
+                return changed
+            self.reason = "so many rows had changed that it was quicker"
         return None
 
     # Writing

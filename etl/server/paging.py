@@ -1,6 +1,5 @@
 """Reads a large key, or a node's key names, in pages that are too small to hold up other clients."""
 
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -81,7 +80,7 @@ def read_key(server: Server, type: str, key: str, **sizes: int) -> Iterator[Page
 
 def read_set(server: Server, key: str) -> Iterator[list[str]]:
     """Yield a set's members in pages that aren't empty. A member can come twice."""
-    return (page.members for page in read_key(server, "set", key) if page.members)
+    return (page for _, page in read_sets(server, [key]))
 
 
 def read_sets(server: Server, keys: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
@@ -91,9 +90,16 @@ def read_sets(server: Server, keys: Sequence[str]) -> Iterator[tuple[int, list[s
         count = -(-tuning.PAGE // len(some))
         replies = server.fan_out([Request.of(key, [page_command("set", key, 0, count)]) for key in some])
         for number, ((cursor, members),) in enumerate(replies, start):
-            rest = read_key(server, "set", keys[number], cursor=int(cursor)) if int(cursor) else ()
-            pages = itertools.chain([members], (page.members for page in rest))
-            yield from ((number, page) for page in pages if page)
+            if members:
+                yield number, members
+            if int(cursor):
+                rest = read_key(server, "set", keys[number], cursor=int(cursor), count=page_size(server))
+                yield from ((number, page.members) for page in rest if page.members)
+
+
+def page_size(server: Server) -> int:
+    """Return how many members of a large key to read at once."""
+    return tuning.PAGE * (tuning.SLOW_LINK_PAGES if server.is_link_slow else 1)
 
 
 def scan_keys(node: Node, pattern: str, type: str | None = None) -> Iterator[list[str]]:

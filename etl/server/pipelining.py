@@ -6,12 +6,15 @@ from contextlib import ExitStack, contextmanager
 from itertools import islice
 from typing import TypeVar
 
+from etl import tuning
 from etl.server.node import Node
 from etl.server.topology import Request, Server
 from etl.server.traffic import Threads, count_traffic
 from etl.server.wire import Wire
 
 T = TypeVar("T")
+
+_REQUESTS_A_CONNECTION = 6
 
 
 @contextmanager
@@ -53,12 +56,14 @@ def sent_ahead(server: Server, requests: Iterable[tuple[Request, T]]) -> Iterato
         idle[node].append(wire)
 
     with ExitStack() as opened:
-        for request, tag in requests:
+        for sent, (request, tag) in enumerate(requests):
             node = server.node_of(request.key)
             wire = idle[node].pop() if idle[node] else opened.enter_context(node.borrow_extra())
             wire.send(request.payload)
             out.append((node, wire, request, tag))
-            if len(out) >= window:
+            # Another connection takes several round trips to open, which only a long read earns back.
+            more = min(sent // _REQUESTS_A_CONNECTION, tuning.SLOW_LINK_REQUESTS)
+            if len(out) >= window + (more if more and server.is_link_slow else 0):
                 yield from oldest()
         while out:
             yield from oldest()

@@ -4,10 +4,12 @@ import bisect
 import functools
 import re
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, Protocol, TypeVar
 
+from etl import tuning
 from etl.errors import EtlError, UsageError, quoted
 from etl.server.clock import Clock
 from etl.server.connecting import hang_up_hint, wants_password
@@ -227,6 +229,19 @@ class Server:
     @functools.cached_property
     def keys(self) -> Keys:
         return Keys(self.namespace, cluster=self.topology.partitioned)
+
+    @functools.cached_property
+    def is_link_slow(self) -> bool:
+        """Whether round trips take so long that large reads should make fewer. Asking takes one or two."""
+
+        def is_slow() -> bool:
+            start = time.monotonic()
+            self.call("EXISTS", self.keys.tables())
+            return time.monotonic() - start > tuning.SLOW_LINK_SECONDS
+
+        # The first trip may have had to connect.
+        with self.diverted(None):
+            return is_slow() and is_slow()
 
     def node_of(self, key: str) -> Node:
         """Return the primary that holds the key."""

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 import etl
-from etl import failpoints
+from etl import failpoints, tuning
 from etl.mapping.model import Mapping
 from etl.mapping.settings import deletes_allowed
 from tests.load.model import expected_keys, make_rows, write_mapping, write_rows
@@ -282,3 +282,18 @@ def test_a_new_column_does_not_take_another_programs_field_unasked(cli, client, 
     client.hset("p:1", "score", 99)
     assert cli("load", write("p.csv", "id,name,size\n1,Ale,S\n2,Bun,L\n")).exit_code == 0
     assert "'p:1'" in refused(write("p.csv", "id,name,size,score\n1,Ale,S,\n2,Bun,L,\n"))
+
+
+@pytest.mark.parametrize("denied", [[], ["-scan"], ["-dbsize"]])
+def test_a_large_load_into_a_small_database_still_finds_a_foreign_key(server, client, monkeypatch, denied):
+    monkeypatch.setattr(tuning, "SCANNED_FROM_KEYS", 1)
+    client.execute_command("ACL", "SETUSER", "plain", "reset", "on", ">x", "~*", "+@all", *denied)
+    write_mapping(key="[item]:{id}")
+    file = write_rows(make_rows(100))
+    with etl.connect(server.url.replace("//", "//plain:x@")) as store:
+        client.hset("[item]:77", "note", "theirs")
+        with pytest.raises(etl.GuardError, match=r"\[item\]:77"):
+            store.load(file)
+        client.delete("[item]:77")
+        store.load(file)
+    assert dump(client) == expected_keys(make_rows(100), key="[item]:{id}")

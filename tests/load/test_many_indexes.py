@@ -1,5 +1,6 @@
 """A table with many indexes, or behind a slow link, is read and written in another way, to the same end."""
 
+import etl
 from etl import tuning
 from tests.support import dump, on_both, write
 
@@ -16,17 +17,20 @@ MAPPING = """
 
 
 @on_both
-def test_the_keys_are_the_same(store, client, monkeypatch):
+def test_the_keys_are_the_same(server, client, monkeypatch):
     write("configs/t.yaml", MAPPING)
 
     def keys_after_each_load():
-        for step in (1, 7):
-            rows = "".join(f"{id},c{id * step % 4},u{id + step},{id * step % 9}\n" for id in range(20))
-            store.load(write("t.csv", "id,city,code,rank\n" + rows), allow_changes=True)
-            yield dump(client)
-        store.drop("t")
+        with etl.connect(server.url) as store:
+            for step in (1, 7):
+                rows = "".join(f"{id},c{id * step % 4},u{id + step},{id * step % 9}\n" for id in range(80))
+                store.load(write("t.csv", "id,city,code,rank\n" + rows), allow_changes=True)
+                yield dump(client)
+            store.drop("t")
 
     usual = [*keys_after_each_load()]
     monkeypatch.setattr(tuning, "MANY_INDEXES", 1)
     monkeypatch.setattr(tuning, "SLOW_LINK_SECONDS", 0)
+    monkeypatch.setattr(tuning, "PAGE", 3)
+    monkeypatch.setattr(tuning, "COMPARE_BYTES", 200)
     assert [*keys_after_each_load()] == usual

@@ -242,3 +242,10 @@ def test_any_sequence_of_files_leaves_redis_equal_to_the_last(server, store, row
         del model[chance.choice(sorted(model))]
         assert load(store, write_rows(model.values())).comparison == "changed rows"
         assert holds(server, model.values())
+
+
+def test_a_changed_row_that_holds_bytes_is_put_right(server, store, client, rows):
+    client.hset("item:2", "note", b"\xff")
+    rows = [*make_rows(3, version=1), *rows[3:]]
+    assert load(store, write_rows(rows)).comparison == "changed rows"
+    assert holds(server, rows)
