@@ -4,6 +4,12 @@ Code reads them as `tuning.NAME` when it runs, so a test can shrink one to reach
 a few rows. The limits that the manual states are in `limits.py`.
 """
 
+import time
+
+RATE_CLOCK = time
+"""What `max_rate` reads the time from and sleeps with. A test gives one that doesn't really wait."""
+
+
 # Reading files
 
 TEXT_BLOCK_BYTES = 1 << 18

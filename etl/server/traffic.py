@@ -5,12 +5,13 @@ So they live in context variables, which `Threads` hands on to its workers.
 """
 
 import threading
-import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from typing import Any, Literal, TypeVar
+
+from etl import tuning
 
 T = TypeVar("T")
 Lane = Literal["rows", "entries"]
@@ -53,7 +54,7 @@ class Meter:
         """Take some rows' share of the rate, and return how many seconds they must wait."""
         if not (self.max_rate and rows):
             return 0
-        now = time.monotonic()
+        now = tuning.RATE_CLOCK.monotonic()
         with self._lock:
             # The time that the last rows took counts as waiting, but a long pause earns no burst.
             start = max(self._due.get(lane, now), now - 1 / _BURSTS_A_SECOND)
@@ -75,7 +76,7 @@ def pace(rows: float, lane: Lane = "rows") -> None:
     """Wait until the running meter's rate allows this many more rows."""
     if (meter := _METER.get()) and (seconds := meter.delay(rows, lane)) > 0:
         if (cancelled := _CANCELLED.get()) is None:
-            time.sleep(seconds)
+            tuning.RATE_CLOCK.sleep(seconds)
         elif cancelled.wait(seconds):
             raise CancelledError
 

@@ -110,6 +110,34 @@ def stray_columns(
             yield column.name, [call for call, _ in found if call], alone
 
 
+def names_of_aliases(tree: exp.Expr) -> set[str]:
+    """Return, in lower case, the bare names that mean an alias only as long as no column has that name."""
+    found = set()
+    for select in tree.find_all(exp.Select):
+        items = {item.alias.lower(): item for item in select.expressions if isinstance(item, exp.Alias)}
+        tables = {node.alias.lower() for node in select.find_all(exp.Table, exp.Subquery)}
+        for column in select.find_all(exp.Column):
+            item = items.get(name := column.name.lower())
+            if column.table or not (item or name in tables):
+                continue
+            is_own = item and any(it is column for it in item.find_all(exp.Column))
+            if not (is_own or (item and _means_alias(column, item, select))):
+                found.add(name)
+    return found
+
+
+def _means_alias(column: exp.Column, item: exp.Alias, select: exp.Select) -> bool:
+    """Return whether a column of nulls, named like the alias, couldn't give this place another answer."""
+    clause = column.find_ancestor(exp.Group, exp.Having, exp.Order, exp.Select, exp.AggFunc)
+    if clause is None or clause.parent is not select:
+        return False
+    if isinstance(clause, exp.Group):
+        return column.parent is clause
+    is_aggregate = bool(item.find(exp.AggFunc) and not item.find(exp.Window, exp.Select))
+    is_sort_key = isinstance(column.parent, exp.Ordered) and column.parent.parent is clause
+    return isinstance(clause, exp.Having | exp.Order) and (is_aggregate or is_sort_key)
+
+
 def _argument(statement: Statement, call: exp.Expr, params: Mapping[str, Any]) -> str:
     function, value = call.name.lower(), None
     assert function in KEY_FUNCTIONS

@@ -17,7 +17,7 @@ from etl.relation import identifier, literal
 from etl.scan.columns import as_json, escaped_bytes, folded, read_hashes, read_keys
 from etl.scan.request import check_pattern
 from etl.server.topology import Server
-from etl.sql.calls import Call
+from etl.sql.calls import Call, names_of_aliases
 from etl.sql.session import Session, size_of
 from etl.sql.times import Span, span_needed
 from etl.streams.columns import ColumnPage
@@ -54,6 +54,8 @@ def add_calls(
     sources = [_SOURCES[call.function](session, call, params, server, progress) for call in calls]
     for source in sources:
         source.fill(source.batches() if read else ())
+        if read:
+            source.add_shadowed_fields()
         session.sources.append(source)
     for function in {call.function for call in calls}:
         views = [it for it in sources if it.call.function == function]
@@ -150,6 +152,16 @@ class _Source:
         found = {*map(folded, self._shown)}
         self._absent = [name for name in self._named if folded(name) not in found] * self.HAS_FIELDS
         self._define_view()
+
+    def add_shadowed_fields(self) -> None:
+        """Add nulls for the fields that only unread rows have, where SQL would otherwise take an alias."""
+        tree = self._session.statement.tree
+        aliases = names_of_aliases(tree) if tree and self._absent else ()
+        for name in {folded(it): it for it in self._absent if it.lower() in aliases}.values():
+            if self.exists_elsewhere(name):
+                self._absent = [other for other in self._absent if folded(other) != folded(name)]
+                self._shown[name] = "NULL::VARCHAR"
+                self._define_view()
 
     def lacks(self, message: str) -> str | None:
         """Return the column that an error of DuckDB's is about, if no row that was read has it."""

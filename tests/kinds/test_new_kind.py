@@ -1,13 +1,13 @@
 """One file gives a new kind its own mapping keys, rules for rows, condition, order and schema."""
 
 import json
+import subprocess
 
 import pytest
 
 import etl
-from etl.table import kinds
 from scripts.mapping_schema import schema_text
-from tests.support import on_both, write
+from tests.support import ETL, on_both, write
 
 pytestmark = pytest.mark.usefixtures("extra_kinds")
 
@@ -105,10 +105,8 @@ def test_the_schema_describes_its_keys():
     assert {"required": ["width", "height"]} in [rule["then"] for rule in index["allOf"]]
 
 
-def test_an_etl_without_the_kind_refuses_the_table(cli, monkeypatch):
+def test_an_etl_without_the_kind_refuses_the_table(cli):
     write_mapping()
     cli("load", write("rooms.csv", ROOMS))
-    monkeypatch.setattr(kinds, "__path__", kinds.__path__[:1])
-    kinds.all_kinds.cache_clear()
-    result = cli("query", "rooms")
-    assert result.exit_code == 1 and "Upgrade etl" in result.stderr
+    result = subprocess.run([*ETL, "query", "rooms"], capture_output=True, text=True)
+    assert result.returncode == 1 and "Upgrade etl" in result.stderr

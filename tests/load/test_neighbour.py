@@ -7,7 +7,6 @@ import signal
 import pytest
 
 from etl import GuardError, UsageError
-from etl.server import traffic
 from tests.load.model import expected_keys, make_rows, write_mapping, write_rows
 from tests.support import dump, on_both
 
@@ -25,7 +24,7 @@ def waited(monkeypatch):
         def sleep(self, seconds):
             self.seconds += seconds
 
-    monkeypatch.setattr(traffic, "time", clock := Time())
+    monkeypatch.setattr("etl.tuning.RATE_CLOCK", clock := Time())
     return clock
 
 

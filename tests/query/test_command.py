@@ -5,12 +5,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-import click
 import pytest
 from click.testing import CliRunner
 
 from etl.cli import main
-from etl.cli.query import query
 from tests.support import SAMPLES, write
 
 
@@ -141,11 +139,9 @@ def test_all_requires_every_value_of_a_split_index(store, cli):
     assert store.query_ids("t", {"all_tag": ["red", "blue"], "not_tag": "green"}) == ["1"]
 
 
-@pytest.mark.parametrize("index", ["all-tags", "newer"])
-def test_a_stored_index_keeps_its_flag_when_the_command_gains_one(store, cli, monkeypatch, index):
+@pytest.mark.parametrize("index", ["all-tags", "output"])
+def test_a_stored_index_keeps_its_flag_when_the_command_gains_one(store, cli, index):
     load_tagged(store, index)
-    newer = click.Option(["--newer"], is_flag=True, expose_value=False)
-    monkeypatch.setattr(query, "params", [*query.params, newer])
     assert cli("query", "t", f"--{index}", "green", f"--{index}", "blue", "--ids").stdout == "1\n3\n"
 
 

@@ -169,3 +169,12 @@ def test_a_write_of_rows_that_may_evict_never_succeeds_with_rows_gone(at_failpoi
         with pytest.raises(etl.EtlError, match="the write was made"):
             store.sql("insert into t select range + 9, 'y' from range(2000)", allow_evictions=True)
         assert len(server.client.keys("t:*")) < 2_002
+
+
+def test_a_transaction_larger_than_the_server_can_queue_is_refused_even_with_evictions(full_cache):
+    server, store = full_cache
+    others = server.client.dbsize()
+    with pytest.raises(etl.GuardError, match="of which one transaction takes") as refusal:
+        store.load(rows(6_000, width=1_000), allow_evictions=True)
+    assert refusal.value.options == ()
+    assert not server.client.keys("t:*") and server.client.dbsize() > 0.95 * others

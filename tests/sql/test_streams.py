@@ -235,3 +235,29 @@ def test_a_field_that_nothing_has_is_not_taken_for_the_outer_column(store, clien
     joined = "from (select price from items join hashes('gone:*') on code = sku)"
     assert answer(store, joined) == [(1,)]
     assert answer(store, "select count(*) from items") == [(2,)]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("select upper(kind) as sku from {rows} and sku = 'PING'", []),
+        ("select upper(kind) as sku, sku || '!' as loud from {rows}", [("PING", None)]),
+        ("select upper(kind) as sku from (from {rows}) where sku is null", [("PING",)]),
+        ("select kind as sku from {rows} and exists (select 1 where sku = 'ping')", []),
+        ("select row_number() over () as sku from {rows} qualify sku is null", [(1,)]),
+        ("select upper(kind) as loud from {rows} and loud = 'PING'", [("PING",)]),
+    ],
+)
+def test_an_alias_does_not_hide_a_field_of_other_days(store, orders, text, expected):
+    for condition in ("time >= '2024-03-02'", "time::text >= '2024-03-02'"):
+        assert answer(store, text.format(rows=f"stream('log') where {condition}")) == expected
+
+
+def test_grouping_by_an_alias_reads_no_other_day(store, client):
+    fill(client, "2020-03-01", 3000)
+    fill(client, day(), 2)
+    before = client.info("stats")["total_net_output_bytes"]
+    rows = f"stream('log') where time >= '{day()}'"
+    text = f"select year(time) > 0 as y, count(*) as c from {rows} group by y having c > 1 order by -c, y"
+    assert answer(store, text) == [(True, 2)]
+    assert client.info("stats")["total_net_output_bytes"] - before < 30_000

@@ -2,45 +2,14 @@
 
 import os
 import pwd
-import shutil
 import signal
 import subprocess
-import tempfile
-from pathlib import Path
 
-from tests.support.servers import free_port, wait_until
-
-_START_SECONDS = 120
+from tests.support.programs import Program
 
 
-class Database:
+class Database(Program):
     """A new, empty server. `url` reaches it with no password, and `run` gives SQL to its own client."""
-
-    home_variable: str
-    stop_signal: signal.Signals
-
-    def __init__(self):
-        home = os.environ.get(self.home_variable)
-        assert home, f"set {self.home_variable}, or run `make test-services`"
-        self.home = Path(home).resolve()
-        self.folder = Path(tempfile.mkdtemp(prefix="etl-test-"))
-        self.port = free_port()
-        self._process = None
-        self._how = {"cwd": self.folder, "env": {"PATH": os.defpath, "HOME": str(self.folder)}}
-
-    def __enter__(self):
-        try:
-            self._start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        if self._process:
-            self._process.send_signal(self.stop_signal)
-            self._process.wait()
-        shutil.rmtree(self.folder, ignore_errors=True)
 
     def run(self, sql):
         """Return what the client prints, as bytes."""
@@ -51,19 +20,9 @@ class Database:
         assert done.returncode == 0, done.stderr.decode()
         return done.stdout
 
-    def _serve(self, command, **more):
-        log = self.folder / "output.txt"
-        with log.open("w") as output:
-            self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, **self._how, **more
-            )
-
-        def answers():
-            assert self._process.poll() is None, log.read_text()
-            asked = subprocess.run(self._client(), input=b"SELECT 1;", capture_output=True, **self._how)
-            return asked.returncode == 0
-
-        wait_until(answers, _START_SECONDS)
+    def _answers(self):
+        asked = subprocess.run(self._client(), input=b"SELECT 1;", capture_output=True, **self._how)
+        return asked.returncode == 0
 
 
 class PostgreSQL(Database):
@@ -94,7 +53,6 @@ class MySQL(Database):
     """Its database is `test`. `SELECT … INTO OUTFILE` may write in `folder`."""
 
     home_variable = "ETL_MYSQL_HOME"
-    stop_signal = signal.SIGKILL
 
     @property
     def url(self):

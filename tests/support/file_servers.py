@@ -1,16 +1,12 @@
 """File servers on loopback: a web server that can be told to fail, and real S3, HTTPS and SFTP ones."""
 
 import os
-import shutil
 import socket
-import subprocess
-import tempfile
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tests.support.servers import free_port, wait_until
+from tests.support.programs import Program
 
 
 class WebServer:
@@ -72,64 +68,32 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-class _Program:
-    """A server that scripts/with-services.sh installs. `files` is the folder that it serves."""
+class _FileServer(Program):
+    """`files` is the folder that it serves."""
 
-    def __init__(self, home_variable):
-        home = os.environ.get(home_variable)
-        assert home, f"set {home_variable}, or run `make test-services`"
-        self.home = Path(home).resolve()
-        self.folder = Path(tempfile.mkdtemp(prefix="etl-test-"))
+    def __init__(self):
+        super().__init__()
         self.files = self.folder / "files"
         self.files.mkdir()
-        self.port = free_port()
-        self._process = None
-
-    def __enter__(self):
-        try:
-            self._start()
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_):
-        if self._process:
-            self._process.kill()
-            self._process.wait()
-        shutil.rmtree(self.folder, ignore_errors=True)
 
     def put(self, name, content):
         path = self.files / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
 
-    def _serve(self, command, **variables):
-        log = self.folder / "output.txt"
-        with log.open("w") as output:
-            self._process = subprocess.Popen(
-                command,
-                env={"PATH": os.defpath, "HOME": str(self.folder), **variables},
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
-
-        def listens():
-            assert self._process.poll() is None, log.read_text()
-            with socket.socket() as client:
-                return client.connect_ex(("127.0.0.1", self.port)) == 0
-
-        wait_until(listens, 60)
+    def _answers(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
 
 
-class S3(_Program):
+class S3(_FileServer):
     """MinIO, with the bucket `exports`. `variables` lead a client to it, and to nothing else."""
 
+    home_variable = "ETL_MINIO_HOME"
     url = "s3://exports"
 
     def __init__(self):
-        super().__init__("ETL_MINIO_HOME")
+        super().__init__()
         self.variables = {
             "AWS_ENDPOINT_URL": f"http://127.0.0.1:{self.port}",
             "AWS_ENDPOINT_URL_S3": f"http://127.0.0.1:{self.port}",
@@ -145,13 +109,13 @@ class S3(_Program):
         import botocore.config
         import botocore.session
 
-        self._serve(
-            [self.home / "bin/minio", "server", self.files, "--address", f"127.0.0.1:{self.port}"],
-            MINIO_ROOT_USER="test-user",
-            MINIO_ROOT_PASSWORD="test-password",
-            MINIO_BROWSER="off",
-            MINIO_UPDATE="off",
-        )
+        self._how["env"] |= {
+            "MINIO_ROOT_USER": "test-user",
+            "MINIO_ROOT_PASSWORD": "test-password",
+            "MINIO_BROWSER": "off",
+            "MINIO_UPDATE": "off",
+        }
+        self._serve([self.home / "bin/minio", "server", self.files, "--address", f"127.0.0.1:{self.port}"])
         self.client = botocore.session.Session().create_client(
             "s3",
             "us-east-1",
@@ -169,11 +133,13 @@ class S3(_Program):
         self.client.put_object(Bucket="exports", Key=name, Body=content)
 
 
-class Https(_Program):
+class Https(_FileServer):
     """rclone's web server, which lists its folders. `variables` make a client trust its certificate."""
 
+    home_variable = "ETL_RCLONE_HOME"
+
     def __init__(self):
-        super().__init__("ETL_RCLONE_HOME")
+        super().__init__()
         self.url = f"https://127.0.0.1:{self.port}"
         self.variables = {"SSL_CERT_FILE": str(self.folder / "authority.pem")}
 
@@ -186,11 +152,13 @@ class Https(_Program):
         self._serve([*_rclone(self, "http"), "--cert", certificate, "--key", certificate])
 
 
-class Sftp(_Program):
+class Sftp(_FileServer):
     """rclone's SFTP server. `variables` give a client a home whose known_hosts has its key."""
 
+    home_variable = "ETL_RCLONE_HOME"
+
     def __init__(self):
-        super().__init__("ETL_RCLONE_HOME")
+        super().__init__()
         self.url = f"sftp://reader:test%2Fpassword@127.0.0.1:{self.port}"
         self.variables = {"HOME": str(self.folder), "SSH_AUTH_SOCK": ""}
 
