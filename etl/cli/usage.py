@@ -29,13 +29,14 @@ class Group(click.Group):
         name, command, rest = super().resolve_command(ctx, args)
         if command and not isinstance(command, click.Group):
             note_json_flag(ctx, command, rest)
-            _refuse_repeated_options(command, rest, ctx)
+            # `etl query` checks for itself, once it has taken out its filters, which may repeat.
+            if name != "query":
+                refuse_repeated_options(command, rest, ctx)
         return name, command, rest
 
 
-def _refuse_repeated_options(command: click.Command, args: list[str], parent: click.Context) -> None:
+def refuse_repeated_options(command: click.Command, args: list[str], parent: click.Context | None) -> None:
     """Refuse an option that takes one value and is given twice. click would keep only the last value."""
-    # The options that `etl query` doesn't declare are its filters, which may repeat.
     context = click.Context(command, parent, ignore_unknown_options=True)
     try:
         _, _, given = command.make_parser(context).parse_args(list(args))

@@ -208,3 +208,14 @@ def test_a_folders_page_with_no_known_end_makes_its_files_pipes(store, fails, we
     web.pages["/a/items-1.csv"] = CSV[:14]
     result = fails(5, "delete", f"{web.url}/a/items-*.csv", "--files", "parts", "--table", "items")
     assert "--trust-pipe" in result.stderr
+
+
+def test_the_etag_of_a_file_of_this_very_second_is_not_trusted(configure, store, web):
+    configure(f"input: {web.url}/items.csv", "recheck: 1d")
+    for name in ("tea", "oil"):
+        body = CSV.replace(b"tea", name.encode())
+        web.pages["/items.csv"] = lambda it, body=body: it.reply(
+            body, ETag='"1"', Last_Modified=it.date_time_string(time.time() + 5)
+        )
+        store.load(all=True)
+        assert store.get("items", 1)["name"] == name

@@ -8,6 +8,7 @@ from etl.api import QUERY_FLAGS
 from etl.cli.query.completion import index_flags
 from etl.cli.query.line import LINE, connect, line_of, sort_words
 from etl.cli.terminal import escaped
+from etl.cli.usage import refuse_repeated_options
 from etl.errors import EtlError, UsageError
 
 if TYPE_CHECKING:
@@ -34,6 +35,8 @@ class FlagCommand(click.Command):
             taken = used & _index_flags(ctx)
             takes_value = {name: valued for name, valued in takes_value.items() if name not in taken}
         line = ctx.meta[LINE] = sort_words(args, takes_value, lenient=lenient)
+        if not lenient:
+            refuse_repeated_options(self, line.rest, ctx.parent)
         return super().parse_args(ctx, line.rest)
 
     def get_params(self, ctx: click.Context) -> list[click.Parameter]:

@@ -152,6 +152,9 @@ class WebFile(RemoteFile):
         return self._facts.modified
 
     def version(self) -> str | None:
+        # Many servers make the ETag from the size and the second, in which a new file may change again.
+        if self._facts.modified and not self._facts.settled:
+            return None
         # An ETag only tells apart the versions of one URL.
         parts = urlsplit(self._url)
         marked = ascii((_origin(parts), parts.path, parts.query, self._facts.tag, self._facts.size))
