@@ -32,6 +32,8 @@ VALUES_PARSED_IN_PYTHON = 2_000
 """Up to this many distinct values of a column, Python parses them sooner than SQL is built for them."""
 EXPRESSION_GROUPS = 4
 """Up to this many mixes of its numbers' sizes, an `expr` is computed by one query for each mix."""
+MOST_JOINS = 12
+"""Planning more joins at once, or more queries over one wide subquery, takes longer than copying the rows."""
 FIRST_MEMORY_LIMIT = 400_000_000
 """The bytes that DuckDB may use at first. The limit grows when the work needs more."""
 PARTS_READ_IN_PLACE = 4

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 
+from etl import tuning
 from etl.mapping.model import Field
 from etl.mapping.values import check_value, limits
 from etl.relation import Relation, literal
@@ -15,13 +16,21 @@ from etl.values.stored import NUMBER_TYPES
 
 def check_values(job: Job, rows: Relation) -> None:
     """Add a fault for each value that fails a check. SQL clears most values, and Python judges the rest."""
+    checks: list[tuple[str, Callable[[str], None], str]] = []
     for name, field in job.fields.items():
         if name not in job.unfinished and (doubts := _doubts(job, field, job.columns[name])):
             check = functools.partial(check_value, field=field, mapping=job.mapping)
-            _judge(job, rows.where(f"({' OR '.join(doubts)}) AND NOT ({job.unknown_sql(name)})"), name, check)
+            checks.append((name, check, f"({' OR '.join(doubts)}) AND NOT ({job.unknown_sql(name)})"))
     for index in Layout(job.mapping, Keys()).indexes.values():
         for name, rule, suspect in index.value_rules():
-            _judge(job, rows.where(f"{job.columns[name]} IS NOT NULL AND ({suspect})"), name, rule)
+            checks.append((name, rule, f"{job.columns[name]} IS NOT NULL AND ({suspect})"))
+    if len(checks) > tuning.MOST_JOINS:
+        # A wide query is slow to plan once for each check.
+        doubtful = rows.where(" OR ".join(f"({doubt})" for *_, doubt in checks))
+        table, count = job.engine.counted_table("doubtful", f"FROM {doubtful}")
+        rows, checks = rows.with_sql(table), checks if count else []
+    for name, judge, doubt in checks:
+        _judge(job, rows.where(doubt), name, judge)
 
 
 def exclusive_indexes(job: Job) -> list[Index]:

@@ -6,6 +6,7 @@ A column that is stored text already is left alone. In the others, each distinct
 from collections.abc import Collection
 from typing import NamedTuple
 
+from etl import tuning
 from etl.engine import Engine
 from etl.errors import DataError, option
 from etl.extract.model import Cells, Extract
@@ -21,9 +22,6 @@ from etl.values.columns import read_column
 from etl.values.formats import NULL_MARKERS, Format
 from etl.values.sql import is_stored_sql
 from etl.values.stored import NUMBER_TYPES
-
-_MOST_JOINS = 12
-"""Planning more joins at once takes longer than copying the rows."""
 
 
 class _Pending(NamedTuple):
@@ -49,10 +47,7 @@ def read_cells(job: Job, source: Source, rows: Relation, conventions: Convention
     has_odd, has_point, has_proof = _met_by_any_row(job, rows, odd, pointed, proofs)
 
     has_point -= exports.with_points(job, source, rows, conventions, has_odd)
-    if len(has_odd) > _MOST_JOINS:
-        # A wide query is slow to plan once for each column.
-        rows = rows.with_sql(job.engine.table("cells", f"FROM {rows}"))
-    pending = {}
+    picks = {}
     for name in fields:
         known = conventions.current.get(name)
         if name in has_proof and name not in has_odd and known is None:
@@ -62,14 +57,20 @@ def read_cells(job: Job, source: Source, rows: Relation, conventions: Convention
             name in has_odd or (has_odd and name not in has_proof)
         )
         if name in has_point and (known != "." or doubted):
-            picks = f"({odd[name]} OR {pointed[name]})"
-            pending[name] = _distinct(job, rows, name, picks)._replace(
-                only_where=picks if source.mixed else None
-            )
+            picks[name] = f"({odd[name]} OR {pointed[name]})"
         elif name in has_odd:
-            pending[name] = _distinct(job, rows, name, odd[name])
+            picks[name] = odd[name]
+    rows = job.for_queries(rows, len(picks))
+    pending = {
+        name: _distinct(job, rows, name, sql)._replace(
+            only_where=sql if source.mixed and sql != odd[name] else None
+        )
+        for name, sql in picks.items()
+    }
     open_columns = {name: it.texts for name, it in pending.items() if conventions.depends_on_values(name)}
     conventions.settle(open_columns, pointed=has_proof - has_odd)
+    # Once the point is known to be the decimal mark, 1.234 is stored text.
+    pending = {n: it for n, it in pending.items() if n in has_odd or conventions.current.get(n) != "."}
 
     formats = {}
     for name, cells_of in pending.items():
@@ -87,6 +88,7 @@ def read_values(job: Job, rows: Relation, fields: dict[str, Field], faults: Faul
     """Read columns that come from Redis, a lookup or an expression, where stored text stands for itself."""
     odd = {name: _not_stored(job, name, field) for name, field in fields.items() if field.type != "text"}
     [has_odd] = _met_by_any_row(job, rows, odd)
+    rows = job.for_queries(rows, len(has_odd))
     pending = {name: _distinct(job, rows, name, odd[name]) for name in odd if name in has_odd}
     formats = {name: format_of(fields[name], job.mapping, job.formats.get(name)) for name in pending}
     return _rewritten(job, rows, pending, formats, faults, standard=True)
@@ -171,7 +173,7 @@ def _rewritten(
         changes[column] = f"CASE WHEN m{column}.text IS NULL THEN r.{column} ELSE m{column}.stored END"
         joins[column] = f"LEFT JOIN {readings.relation} m{column} ON {match}"
         job.joined(count)
-    if len(joins) <= _MOST_JOINS:
+    if len(joins) <= tuning.MOST_JOINS:
         return rows.replacing(changes, " ".join(joins.values()))
     return _side_by_side(job.engine, rows, changes, joins)
 
@@ -180,8 +182,8 @@ def _side_by_side(engine: Engine, rows: Relation, changes: dict[str, str], joins
     """Do what `Relation.replacing` does, a few columns at a time. Each column is copied twice in all."""
     columns = list(changes)
     parts = [engine.table("rest", f"SELECT * EXCLUDE ({', '.join(columns)}) FROM {rows} ORDER BY pos")]
-    for start in range(0, len(columns), _MOST_JOINS):
-        some = columns[start : start + _MOST_JOINS]
+    for start in range(0, len(columns), tuning.MOST_JOINS):
+        some = columns[start : start + tuning.MOST_JOINS]
         items = ", ".join(f"{changes[column]} AS {column}" for column in some)
         joined = " ".join(joins[column] for column in some)
         parts.append(engine.table("part", f"SELECT {items} FROM {rows} r {joined} ORDER BY r.pos"))

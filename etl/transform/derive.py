@@ -1,6 +1,6 @@
 """Working out defaults, lookups, nested rows and expressions, applying `where`, and checking references."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from etl import tuning
@@ -29,27 +29,51 @@ _BLANKS = literal("".join(character for character in map(chr, range(0x3001)) if 
 
 def derived(job: Job, rows: Relation, names: Iterable[str]) -> Relation:
     """Work out these fields, which must come in working order."""
-    for name in names:
-        field, column = job.fields[name], job.columns[name]
-        if name in job.unfinished:
-            continue
-        if field.nest:
-            rows = _nested(job, rows, name, field.nest)
-        elif name in job.recipe.lookups:
-            rows = _looked_up(job, rows, name)
-        elif name in job.recipe.expressions:
-            results = expression_results(job, rows, job.recipe.expressions[name], name)
-            value = "m.result"
-            if field.type == "text":
-                value = rf"nfc_normalize(trim(regexp_replace({value}, '\r\n?', chr(10), 'g'), {_BLANKS}))"
-            value = f"nullif({value}, '')"
-            results = Relation(f"(SELECT pos, {value} AS {column} FROM {results} m)", {name: column})
-            results = read_values(job, results, {name: canonical(field)}, job.faults)
-            rows = rows.replacing({column: f"m.{column}"}, f"JOIN {results} m USING (pos)")
-        if (default := default_value(field, job.mapping)) is not None:
-            filling = f"if({job.unknown_sql(name)}, NULL, {literal(default)})"
-            rows = rows.replacing({column: f"coalesce({column}, {filling})"})
+    joins = 0
+    for group in _independent_groups(job, [name for name in names if name not in job.unfinished]):
+        if joins >= tuning.MOST_JOINS:
+            rows, joins = rows.with_sql(job.engine.table("rows", f"FROM {rows}")), 0
+        changes, joining, before = {}, [], rows
+        for name in group:
+            field, column = job.fields[name], job.columns[name]
+            value = f"r.{column}"
+            if field.nest:
+                rows = _nested(job, rows, name, field.nest)
+            elif name in job.recipe.lookups:
+                rows = _looked_up(job, rows, name)
+            elif name in job.recipe.expressions:
+                joining.append(f"JOIN {_computed(job, before, name)} m{column} USING (pos)")
+                changes[column] = value = f"m{column}.{column}"
+            if (default := default_value(field, job.mapping)) is not None:
+                changes[column] = f"coalesce({value}, if({job.unknown_sql(name)}, NULL, {literal(default)}))"
+            joins += bool(field.computed)
+        rows = rows.replacing(changes, " ".join(joining))
     return rows
+
+
+def _independent_groups(job: Job, names: list[str]) -> Iterator[list[str]]:
+    """Cut fields into groups in which none reads another. Each group adds one layer to the rows' query."""
+    group: list[str] = []
+    joins = 0
+    for name in names:
+        if joins >= tuning.MOST_JOINS or any(it in group for it in job.recipe.inputs[name]):
+            yield group
+            group, joins = [], 0
+        if job.fields[name].computed or job.fields[name].default is not None:
+            group.append(name)
+            joins += bool(job.fields[name].computed)
+    if group:
+        yield group
+
+
+def _computed(job: Job, rows: Relation, name: str) -> Relation:
+    """Return each row's `pos`, and the stored text that a field's `expr` gives it."""
+    field, column, value = job.fields[name], job.columns[name], "result"
+    results = expression_results(job, rows, job.recipe.expressions[name], name)
+    if field.type == "text":
+        value = rf"nfc_normalize(trim(regexp_replace({value}, '\r\n?', chr(10), 'g'), {_BLANKS}))"
+    results = Relation(f"(SELECT pos, nullif({value}, '') AS {column} FROM {results})", {name: column})
+    return read_values(job, results, {name: canonical(field)}, job.faults)
 
 
 def kept_by_where(job: Job, rows: Relation, done: Iterable[str]) -> Relation:
@@ -246,16 +270,22 @@ def expression_results(
     return results
 
 
-def _compute(job: Job, rows: Relation, attempts: list["Attempt"], results: Relation) -> None:
+def _compute(job: Job, rows: Relation, attempts: Iterable["Attempt"], results: Relation) -> None:
     """Add these rows to `results`. Each attempt takes the rows that the one before it failed on."""
     failed = results.where("result IS NULL")
-    for number, (inputs, result, *_) in enumerate(attempts or [("pos", "NULL")]):
-        picked = rows.within(failed, "pos") if number else rows
+    tried = False
+    for inputs, result in attempts:
+        picked = rows.within(failed, "pos") if tried else rows
         select = f"SELECT pos, TRY({result}) AS result FROM (SELECT {inputs} FROM {picked})"
-        if number == 0:
-            job.engine.run(f"INSERT INTO {results} {select}")
-        elif job.engine.rows(f"FROM {failed} LIMIT 1"):
+        if tried:
             job.engine.run(f"UPDATE {results} r SET result = m.result FROM ({select}) m WHERE m.pos = r.pos")
+        else:
+            job.engine.run(f"INSERT INTO {results} {select}")
+        if not job.any_row(failed):
+            return
+        tried = True
+    if not tried:
+        job.engine.run(f"INSERT INTO {results} SELECT pos, NULL FROM {rows}")
 
 
 def _explain(job: Job, rows: Relation, expression: "Expression", name: str | None, subject: str) -> None:

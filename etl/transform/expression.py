@@ -5,7 +5,7 @@ A row's numbers keep their own places, so its result is the same in a load, a me
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
@@ -15,24 +15,21 @@ from etl.mapping.model import FieldType
 from etl.mapping.variables import replaced_in_sql, variables_in_sql
 from etl.relation import literal, nullable_literal
 from etl.transform import syntax
+from etl.transform.padding import QUOTIENT_SCALE, Padding, cut_to_places
 from etl.transform.syntax import Node
 from etl.transform.typed import QUICK_DIGITS, cast_sql, scale_sql, whole_digits_sql
 from etl.values.stored import MOST_SQL_DIGITS
 
-QUOTIENT_SCALE = 16
-
 _INEXACT = f"has a quotient that doesn't end within {QUOTIENT_SCALE} places; wrap it in round(…, 2)"
 _TOO_LARGE = "has a number too large or too fine to compute exactly"
+_TOO_DEEP = (RecursionError, duckdb.SerializationException)
 _ROUNDERS = {"round", "round_even", "roundbankers", "floor", "ceil", "ceiling", "trunc"}
 _CHANGING = (
     "now|today|ago|age|version|getenv|getvariable|txid_current|transaction_timestamp|local(time|timestamp)"
     "|(get_)?current_.*|random|.*uuid(v.)?|nextval|currval|setval|setseed|sleep_ms|stats|write_log|error"
     "|pg_.*|json_(de)?serialize_.*"
 )
-_KEEP_PLACES = {"+", "-", "*", "/", "abs", "round", "greatest", "least", "%"}
-_DROP_PLACES = {"floor", "ceil", "ceiling", "trunc"}
-_PLAIN_OPERATORS = {"OPERATOR_COALESCE", "OPERATOR_NOT", "OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL"}
-_PLAIN_OPERATORS |= {"COMPARE_IN", "COMPARE_NOT_IN"}
+_LONGEST_REPEATED = 200
 _WIDTHS = (9, QUICK_DIGITS, 28, MOST_SQL_DIGITS)
 
 Size = tuple[int, int]
@@ -44,7 +41,13 @@ class Attempt(NamedTuple):
 
     inputs: str
     result: str
-    is_decimal: bool = False
+
+
+class _Form(NamedTuple):
+    """An expression as SQL. On padded decimals, it also needs these columns of each row's own places."""
+
+    sql: str
+    places: str = ""
 
 
 class Expression:
@@ -65,23 +68,27 @@ class Expression:
         self._types = types
         self._condition = condition
         self._divides = False
-        self._attempts: dict[tuple[Size, ...], list[Attempt]] = {}
+        self._attempts: dict[tuple[_Form, tuple[Size, ...]], list[Attempt]] = {}
         self.fields: dict[str, str] = {}
         try:
-            tree = syntax.parse(replaced_in_sql(text, lambda name: f' "${{{name}}}" '))
+            self._tree = tree = syntax.parse(replaced_in_sql(text, lambda name: f' "${{{name}}}" '))
             names = (node.get("type_name", "").lower() for node in syntax.descend(tree))
             read = {name.lower() for node in syntax.descend(tree) for name in node.get("column_names", ())}
             self._floats = bool({"double", "float", "real", "float4", "float8"} & set(names)) or any(
                 type == "float" and name.lower() in read for name, type in types.items()
             )
-            self._sql = syntax.unparse(self._exact(tree, frozenset(), rounded=False))
+            self._plain = _Form(syntax.unparse(self._exact(tree, frozenset(), rounded=False)))
             self._numbers = [name for name in self.fields if types[name] in ("int", "decimal")]
-            self._bound([(9, 2)] * len(self._numbers))
-            self._places = None if self._floats else self._places_sql(tree)
-        except (ValueError, RecursionError) as error:
-            reason = "is nested too deeply" if isinstance(error, RecursionError) else error
+            self._bound(self._plain, [(9, 2)] * len(self._numbers))
+        except _TOO_DEEP:
             raise UsageError(
-                f"{key}: {quoted(text)} {reason}",
+                f"{key}: {quoted(text)} is nested too deeply",
+                hint="Each operator of a chain is a level. Put brackets around every 50 terms of a long sum, "
+                "or work a part out in another field.",
+            ) from None
+        except ValueError as error:
+            raise UsageError(
+                f"{key}: {quoted(text)} {error}",
                 hint="Write DuckDB SQL over the row's fields, with 'text' and \"Field Name\" quoted so.",
             ) from None
 
@@ -91,15 +98,8 @@ class Expression:
         Every row is computed with the most places, and its result is then cut to the places that its own
         numbers give. The list is empty for an expression whose places can't be told in advance.
         """
-        if self._places is None:
-            return []
         parts = [part for whole, places in sizes for part in (max(whole + places, _WIDTHS[0]), places)]
-        attempts = []
-        for inputs, result, is_decimal in self._own_attempts(parts):
-            if is_decimal and not self._divides:
-                result = f"coalesce({_cut_to_places(f'({self._sql})::VARCHAR')}, '')"
-            attempts.append(Attempt(f"{self._places} AS places, {inputs}", result, is_decimal))
-        return attempts
+        return self._attempts_of(self._padded, parts) if self._padded else []
 
     def number_columns(self) -> list[str]:
         """Return the columns of the exact numbers that it reads."""
@@ -116,19 +116,22 @@ class Expression:
             parts += [f"CASE WHEN strlen({column}) <= 9 THEN 9 {widths} ELSE 99 END", scale]
         return parts
 
-    def attempts(self, parts: Sequence[int]) -> list[Attempt]:
-        """Return ways to compute rows for which `sizes_sql` gives `parts`. Try them in order."""
+    def attempts(self, parts: Sequence[int]) -> Iterator[Attempt]:
+        """Give ways to compute rows for which `sizes_sql` gives `parts`. Try them in order."""
+        yield from self._attempts_of(self._plain, parts)
+        if len({*parts[1::2]}) < 2 or self._floats:
+            return
         # With equal places in all the decimals, DuckDB needn't drop any to give two numbers one type.
-        most = max(parts[1::2], default=0)
+        most = max(parts[1::2])
         padded = [
             (digits - places, most if self._types[name] == "decimal" else 0)
             for name, digits, places in zip(self._numbers, parts[::2], parts[1::2], strict=True)
         ]
-        return self._own_attempts(parts) + (self.attempts_for_all(padded) if len({*parts[1::2]}) > 1 else [])
+        yield from self.attempts_for_all(padded)
 
-    def _own_attempts(self, parts: Sequence[int]) -> list[Attempt]:
+    def _attempts_of(self, form: _Form, parts: Sequence[int]) -> list[Attempt]:
         sizes = tuple(zip(parts[::2], parts[1::2], strict=True))
-        if sizes not in self._attempts:
+        if (form, sizes) not in self._attempts:
             # DuckDB keeps a product of narrow types narrow: quick, but it can overflow.
             wide = [(max(digits, QUICK_DIGITS + 1), scale) for digits, scale in sizes]
             choices = [list(sizes), wide]
@@ -137,11 +140,11 @@ class Expression:
             found = []
             for choice in choices if all(digits <= MOST_SQL_DIGITS for digits, _ in sizes) else ():
                 try:
-                    found.append(self._bound(choice))
+                    found.append(self._bound(form, choice))
                 except ValueError:
                     continue
-            self._attempts[sizes] = list(dict.fromkeys(found))
-        return self._attempts[sizes]
+            self._attempts[form, sizes] = list(dict.fromkeys(found))
+        return self._attempts[form, sizes]
 
     def evaluate(self, values: Sequence[str | None], *, secret: bool = False) -> str | None:
         """Compute the result from one row's stored text of `fields`, or raise ValueError.
@@ -158,7 +161,7 @@ class Expression:
             f", {nullable_literal(row[name])} AS {column}" for name, column in self.fields.items()
         )
         reason = _TOO_LARGE
-        for inputs, result, _ in self.attempts(parts):
+        for inputs, result in self.attempts(parts):
             try:
                 return (
                     syntax.ask(f"SELECT {result} FROM (SELECT {inputs} FROM (SELECT 0 AS pos{cells}))")
@@ -168,12 +171,25 @@ class Expression:
                 reason = _reason(str(error), secret=secret)
         raise ValueError(reason)
 
-    def _exact(self, node: Any, local: frozenset[str], *, rounded: bool) -> Any:
-        """Rewrite a tree with columns for field names, and with divisions that avoid floating point."""
+    def _exact(
+        self,
+        node: Any,
+        local: frozenset[str],
+        *,
+        rounded: bool,
+        cuts: Mapping[int, Callable[[str], str]] = {},
+    ) -> Any:
+        """Rewrite a tree with columns for field names, and with divisions that avoid floating point.
+
+        `cuts` are those of a `Padding`.
+        """
         if isinstance(node, list):
-            return [self._exact(branch, local, rounded=rounded) for branch in node]
+            return [self._exact(branch, local, rounded=rounded, cuts=cuts) for branch in node]
         if not isinstance(node, dict):
             return node
+        if cut := cuts.get(id(node)):
+            uncut = self._exact({**node}, local, rounded=rounded, cuts=cuts)  # A copy has another id.
+            return syntax.parse(cut(syntax.unparse(uncut)))
         kind, function = node.get("class"), node.get("function_name", "").lower()
         if kind in ("SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERENCE"):
             raise ValueError("reaches beyond its row; use lookup: to read another")
@@ -185,65 +201,38 @@ class Expression:
         if kind == "LAMBDA":
             local |= {name for part in syntax.descend(node["lhs"]) for name in part.get("column_names", ())}
         rounds = function in _ROUNDERS or kind in ("COMPARISON", "BETWEEN", "CAST")
-        node = {key: self._exact(value, local, rounded=rounded or rounds) for key, value in node.items()}
+        node = {
+            key: self._exact(value, local, rounded=rounded or rounds, cuts=cuts)
+            for key, value in node.items()
+        }
         if function != "/" or self._floats:
             return node
         self._divides |= not rounded
         left, right = (syntax.unparse(argument["expression"]) for argument in node["arguments"])
         return syntax.parse(_quotient(left, right, rounded=rounded))
 
-    def _places_sql(self, node: Node) -> str | None:
-        """Return SQL for the places that DuckDB gives a row's result, or None if that isn't known here."""
-        kind, function = node["class"], node.get("function_name", "").lower()
-        if kind == "COLUMN_REF":
-            column = self._column(node["column_names"][0])
-            decimals = [self.fields[name] for name in self._numbers if self._types[name] == "decimal"]
-            return scale_sql(column) if column in decimals else "0"
-        if kind == "CONSTANT":
-            number = re.fullmatch(r"-?[0-9]*\.([0-9]*)", syntax.unparse(node))
-            return str(len(number[1])) if number else "0"
-        branches = [node["child"]] if kind == "CAST" else syntax.operands(node)
-        known = kind in ("COMPARISON", "CONJUNCTION", "BETWEEN", "CASE") or function in _KEEP_PLACES
-        known |= function == "nullif" or (function in _DROP_PLACES and len(branches) == 1)
-        if not (known or kind == "CAST" or node["type"] in _PLAIN_OPERATORS):
-            return None if self._reads_decimals(node) else self._fixed_places(node)
-        places = [sql for branch in branches if (sql := self._places_sql(branch))]
-        if len(places) < len(branches):
-            return None
-        if kind == "CAST":
-            return self._fixed_places(node)
-        if function in _DROP_PLACES:
-            return "0"
-        if function == "nullif":
-            return places[0]
-        if function == "*":
-            return f"({' + '.join(places)})"
-        if function == "/":
-            return str(QUOTIENT_SCALE)
-        if function == "round":
-            digits = syntax.unparse(branches[1]) if len(branches) > 1 else "0"
-            return f"least({places[0]}, {digits})" if digits.isdigit() else None
-        is_number = kind in ("FUNCTION", "CASE") or node["type"] == "OPERATOR_COALESCE"
-        return f"greatest({', '.join(places)})" if is_number else "0"
+    @functools.cached_property
+    def _padded(self) -> _Form | None:
+        """The form for decimals that are padded with zeros, if the places of each row can be told."""
+        decimals = {
+            name.lower(): self.fields[name] for name in self._numbers if self._types[name] == "decimal"
+        }
+        types: dict[int, Node] = {}
 
-    def _reads_decimals(self, node: Node) -> bool:
-        decimals = {name.lower() for name in self._numbers if self._types[name] == "decimal"}
-        names = (name for part in syntax.descend(node) for name in part.get("column_names", ()))
-        return any(name.lower() in decimals for name in names)
+        def type_of(node: Node) -> Node:
+            if id(node) not in types:
+                part = _Form(syntax.unparse(self._exact(node, frozenset(), rounded=True)))
+                types[id(node)] = _type_of(
+                    self._plan(part, [(9, 2)] * len(self._numbers))[1]["expressions"][0]
+                )
+            return types[id(node)]
 
-    def _fixed_places(self, node: Node) -> str | None:
-        """Return the places of a cast, or of a part that reads no decimal. They are the same in every row."""
-        if any(part.get("function_name") == "/" for part in syntax.descend(node)):
-            return None
         try:
-            sql = syntax.unparse(self._exact(node, frozenset(), rounded=True))
-            type = _type_of(self._plan(sql, [(9, 2)] * len(self._numbers))[1]["expressions"][0])
-        except ValueError:
-            return None  # The part can't stand alone.
-        if type["id"] == "DECIMAL":
-            return str(type["type_info"]["scale"])
-        # As text, a decimal would show the places that it was padded with.
-        return "0" if type["id"].endswith(("INT", "INTEGER")) or not self._reads_decimals(node) else None
+            padding = Padding(self._tree, decimals, type_of)
+            sql = syntax.unparse(self._exact(self._tree, frozenset(), rounded=False, cuts=padding.cuts))
+        except (ValueError, *_TOO_DEEP):
+            return None
+        return _Form(sql, padding.inputs)
 
     def _column(self, name: str) -> str:
         if name in self._variable_columns:
@@ -263,30 +252,32 @@ class Expression:
             )
         return self.fields.setdefault(matches[0], f"f{names.index(matches[0])}")
 
-    def _plan(self, sql: str, sizes: Sequence[Size]) -> tuple[str, Node]:
+    def _plan(self, form: _Form, sizes: Sequence[Size]) -> tuple[str, Node]:
         """Return the inputs with types of these sizes, and DuckDB's plan for an expression over them."""
         size_of = dict(zip(self._numbers, sizes, strict=True))
-        inputs = f"pos{self._variable_inputs}" + "".join(
+        inputs = f"pos{form.places}{self._variable_inputs}" + "".join(
             f", {cast_sql(column, self._types[name], *size_of.get(name, ()))} AS {column}"
             for name, column in self.fields.items()
         )
         nulls = "".join(f", NULL::VARCHAR AS {column}" for column in self.fields.values())
-        return inputs, syntax.plan(f"SELECT {sql} FROM (SELECT {inputs} FROM (SELECT 0 AS pos{nulls}))")
+        return inputs, syntax.plan(f"SELECT {form.sql} FROM (SELECT {inputs} FROM (SELECT 0 AS pos{nulls}))")
 
-    def _bound(self, sizes: Sequence[Size]) -> Attempt:
+    def _bound(self, form: _Form, sizes: Sequence[Size]) -> Attempt:
         """Give the inputs types of these sizes, and check that DuckDB's plan loses no digit."""
-        inputs, plan = self._plan(self._sql, sizes)
+        inputs, plan = self._plan(form, sizes)
         for node in syntax.descend(plan):
             self._check(node)
         type = _type_of(plan["expressions"][0])["id"]
         if self._condition and type != "BOOLEAN":
             raise ValueError("is not a condition that is true or false")
-        text = f"({self._sql})::VARCHAR"
+        text = f"({form.sql})::VARCHAR"
         if type.startswith("TIMESTAMP"):
-            text = f"replace(strftime(({self._sql})::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ'), '.000000Z', 'Z')"
+            text = f"replace(strftime(({form.sql})::TIMESTAMP, '%Y-%m-%dT%H:%M:%S.%fZ'), '.000000Z', 'Z')"
         elif type == "DECIMAL" and self._divides:
             text = rf"regexp_replace({text}, '\.0*$|(\.[0-9]*[1-9])0+$', '\1')"
-        return Attempt(inputs, f"coalesce({text}, '')", type == "DECIMAL")
+        elif type == "DECIMAL" and form.places:
+            text = cut_to_places(text, "places")
+        return Attempt(inputs, f"coalesce({text}, '')")
 
     def _check(self, node: Node) -> None:
         operator = node.get("type")
@@ -332,15 +323,17 @@ def _type_of(node: Node) -> Node:
     return type
 
 
-def _cut_to_places(text: str) -> str:
-    """Drop the zeros of a decimal's text that lie beyond the column `places`."""
-    whole, fraction = f"split_part({text}, '.', 1)", f"split_part({text}, '.', 2)"
-    return f"CASE WHEN places = 0 THEN {whole} ELSE {whole} || '.' || left({fraction}, places) END"
-
-
 def _quotient(left: str, right: str, *, rounded: bool) -> str:
     """Return SQL for long division on the digits. It must be exact, unless it is then rounded or compared."""
     left, right = f"(({left}) * 1)::VARCHAR", f"(({right}) * 1)::VARCHAR"
+    if len(left + right) <= _LONGEST_REPEATED:
+        return _long_division(left, right, rounded=rounded)
+    # Each operand is read several times, so a chain of divisions would grow by that factor at each step.
+    quotient = _long_division("operands[1]", "operands[2]", rounded=rounded)
+    return syntax.let("operands", f"[{left}, {right}]", quotient)
+
+
+def _long_division(left: str, right: str, *, rounded: bool) -> str:
     shift = f"({QUOTIENT_SCALE} + strlen(split_part({right}, '.', 2)) - strlen(split_part({left}, '.', 2)))"
     top = f"(replace({left}, '.', '') || repeat('0', {shift}))::HUGEINT"
     bottom = f"(replace({right}, '.', '') || repeat('0', -{shift}))::HUGEINT"

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Iterable
 
+from etl import tuning
 from etl.engine import Engine
 from etl.mapping.ids import field_columns
 from etl.mapping.model import Mapping
@@ -121,6 +122,15 @@ class Job:
     def any_row(self, rows: Relation) -> bool:
         """Say whether a relation has a row."""
         return bool(self.engine.rows(f"SELECT 1 FROM {rows} LIMIT 1"))
+
+    def for_queries(self, rows: Relation, queries: int) -> Relation:
+        """Copy the rows to a table, if so many queries will read them that this saves time.
+
+        DuckDB plans every column of a subquery, even for a query that reads only one.
+        """
+        if queries <= tuning.MOST_JOINS:
+            return rows
+        return rows.with_sql(self.engine.table("rows", f"FROM {rows}"))
 
     def joined(self, rows: int) -> None:
         """Record that the rows now depend on a join with this many others."""

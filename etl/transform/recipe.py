@@ -47,9 +47,10 @@ class Recipe:
             if field.expr
         }
         self.where = self.compile(mapping.where, "where", condition=True) if mapping.where else None
-        self._needs = {name: self._inputs(name) for name in fields}
+        self.inputs = {name: self._inputs(name) for name in fields}
+        """For each field, the fields that it is worked out from."""
         try:
-            self.order = list(graphlib.TopologicalSorter(self._needs).static_order())
+            self.order = list(graphlib.TopologicalSorter(self.inputs).static_order())
         except graphlib.CycleError as error:
             raise UsageError(
                 f"fields of {mapping.table} form a cycle: {' → '.join(error.args[1][::-1])}",
@@ -92,7 +93,7 @@ class Recipe:
         """Return these fields and all that are worked out from them."""
         found = set(names)
         for name in self.order:
-            if not found.isdisjoint(self._needs[name]):
+            if not found.isdisjoint(self.inputs[name]):
                 found.add(name)
         return found
 
@@ -101,7 +102,7 @@ class Recipe:
         needed = set(names)
         for name in reversed(self.order):
             if name in needed:
-                needed.update(self._needs[name])
+                needed.update(self.inputs[name])
         return [name for name in self.order if name in needed]
 
     def output_where(self, output: str) -> "Expression":

@@ -44,6 +44,11 @@ def plan(select: str) -> Node:
     return node
 
 
+def let(name: str, value: str, body: str) -> str:
+    """Return SQL for `body`, in which `name` stands for `value`. So `value` is written and computed once."""
+    return f"list_transform([{value}], lambda {name}: {body})[1]"
+
+
 def descend(tree: Any) -> Iterator[Node]:
     """Give every node of a tree or a plan."""
     if isinstance(tree, dict):

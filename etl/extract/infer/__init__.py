@@ -183,7 +183,9 @@ def _choose_indexes(
 def _has_shared_values(profile: Profile, column: Column) -> bool:
     if not 0 < column.longest <= _LONGEST_VALUE or column.roughly_distinct > 2 * _MOST_VALUES:
         return False
-    values = profile.engine.value(f"SELECT count(DISTINCT {column.sql}) FROM {profile.relation}")
+    values = profile.engine.value(
+        f"SELECT count(DISTINCT {column.sql}) FROM {profile.relation_of(column.sql)}"
+    )
     shared = values * 2 <= column.filled or values < min(column.filled, _HANDFUL)
     return bool(shared and values <= _MOST_VALUES)
 

@@ -91,6 +91,7 @@ class _Survey:
     def __init__(self, profile: Profile, column: Column) -> None:
         self.profile = profile
         self.column = column
+        self.relation = profile.relation_of(column.sql)
         self.plain = 0
         """How many values meet `plain_sql`."""
         self.plain_is_wide = False
@@ -186,9 +187,9 @@ class _Survey:
 
     def _shapes(self) -> list[_Shape]:
         sql = self.column.sql
-        values = f"(SELECT {sql}, pos, 1 AS n FROM {self.profile.relation})"
+        values = f"(SELECT {sql}, pos, 1 AS n FROM {self.relation})"
         if self.column.roughly_distinct * 4 < self.column.filled:
-            values = f"(SELECT {sql}, min(pos) AS pos, count(*) AS n FROM {self.profile.relation} GROUP BY 1)"
+            values = f"(SELECT {sql}, min(pos) AS pos, count(*) AS n FROM {self.relation} GROUP BY 1)"
         rows = self.profile.engine.rows(
             f"SELECT min(pos), arg_min({sql}, pos), sum(n), min({sql}), max({sql}), "
             f"approx_count_distinct({sql}) FROM {values} WHERE {sql} IS NOT NULL "
@@ -292,7 +293,7 @@ class _Numbers(_Survey):
         """Say whether every number is written like `17.0`."""
         other = f"NOT regexp_full_match({self.column.sql}, '-?[0-9]+[.]0')"
         marker = one_of(self.column.sql, sorted(NULL_MARKERS))
-        return not self.profile.engine.count(self.profile.relation, f"{other} AND NOT {marker}")
+        return not self.profile.engine.count(self.relation, f"{other} AND NOT {marker}")
 
     def _has_lists(self, proven: set[str]) -> bool:
         """Say whether the few values like "2,3" are lists, as nothing else suggests a decimal comma."""
@@ -320,7 +321,7 @@ class _Numbers(_Survey):
 
     def _first_plain_decimal(self) -> Example:
         [(pos, text)] = self.profile.engine.rows(
-            f"SELECT pos, {self.column.sql} FROM {self.profile.relation} "
+            f"SELECT pos, {self.column.sql} FROM {self.relation} "
             f"WHERE {self.plain_sql()} AND {self.wide_sql()} ORDER BY pos LIMIT 1"
         )
         return Example(pos, text, 1)

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from etl import tuning
 from etl.engine import Engine
 from etl.errors import Problem
 from etl.extract.formats.body import cells_pattern
@@ -48,10 +49,14 @@ class Profile:
         *self._starts, self.count = itertools.accumulate((cells.count for cells in files), initial=0)
         self._distinct: dict[frozenset[str], int] = {}
         headers = [{header_key(name): at for at, name in enumerate(cells.header)} for cells in files]
-        found = [[header.get(header_key(name)) for name in names] for header in headers]
-        self.relation = engine.union("together", [*map(_select, files, self._starts, found)])
-
         columns = [f"c{number}" for number in range(len(names))]
+        self._places = {
+            sql: [header.get(header_key(name)) for header in headers]
+            for name, sql in zip(names, columns, strict=True)
+        }
+        """For each column, its position in each file."""
+        self.relation = self._together(columns)
+
         items = (f"[count({c}), approx_count_distinct({c}), coalesce(max(strlen({c})), 0)]" for c in columns)
         [figures] = engine.rows(f"SELECT {', '.join(items)} FROM {self.relation}")
         starts = ", ".join(f"left({column}, {_LONGEST_SAMPLED})" for column in columns)
@@ -60,7 +65,7 @@ class Profile:
         self.columns = []
         for number, (name, sql) in enumerate(zip(names, columns, strict=True)):
             filled, roughly_distinct, longest = figures[number]
-            places = [positions[number] for positions in found]
+            places = self._places[sql]
             optional = None in places or (filled < self.count and any(cells.sparse for cells in files))
             types = {
                 it.declared.get(at)
@@ -74,13 +79,17 @@ class Profile:
                 Column(name, sql, optional, _common_type(types), filled, roughly_distinct, longest, sample)
             )
 
+    def relation_of(self, *columns: str) -> str:
+        """Return a relation that has `pos` and these SQL columns. A wide `relation` is slow to plan."""
+        return self.relation if len(self._files) > tuning.PARTS_READ_IN_PLACE else self._together(columns)
+
     def distinct(self, columns: Sequence[Column]) -> int:
         """Count the different ids that these columns would make."""
         key = frozenset(column.sql for column in columns)
         if key not in self._distinct:
             # The columns are joined first, because DuckDB's hash of several collides too often to count by.
             parts = f", '{ID_SEPARATOR}', ".join(column.sql for column in columns)
-            select = f"SELECT count(DISTINCT hash(concat({parts}))) FROM {self.relation}"
+            select = f"SELECT count(DISTINCT hash(concat({parts}))) FROM {self.relation_of(*key)}"
             self._distinct[key] = self.engine.value(select)
         return self._distinct[key]
 
@@ -104,13 +113,16 @@ class Profile:
 
     def _first_values(self, sql: str) -> list[str]:
         marker = one_of(sql, sorted(NULL_MARKERS))
-        values = f"SELECT left({sql}, {_LONGEST_SAMPLED}) FROM {self.relation} WHERE NOT {marker}"
+        values = f"SELECT left({sql}, {_LONGEST_SAMPLED}) FROM {self.relation_of(sql)} WHERE NOT {marker}"
         return [text for [text] in self.engine.rows(f"{values} LIMIT {_SAMPLE_ROWS}")]
 
-
-def _select(cells: Cells, start: int, positions: Sequence[int | None]) -> str:
-    items = (f"{'NULL::VARCHAR' if at is None else f'c{at}'} AS c{n}" for n, at in enumerate(positions))
-    return f"SELECT rowid + {start} AS pos, {', '.join(items)} FROM {cells.table}"
+    def _together(self, columns: Sequence[str]) -> str:
+        selects = []
+        for part, (cells, start) in enumerate(zip(self._files, self._starts, strict=True)):
+            places = {column: self._places[column][part] for column in columns}
+            items = (f"{'NULL::VARCHAR' if at is None else f'c{at}'} AS {c}" for c, at in places.items())
+            selects.append(f"SELECT rowid + {start} AS pos, {', '.join(items)} FROM {cells.table}")
+        return self.engine.union("together", selects)
 
 
 def _common_type(types: set[FieldType | None]) -> FieldType | None:

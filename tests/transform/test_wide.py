@@ -1,0 +1,50 @@
+"""A table with many columns that each need work gives the same rows and faults as a narrow one."""
+
+import json
+
+import pytest
+
+import etl
+from tests.support import write
+
+COLUMNS = range(30)
+
+
+def prepare(rows, more=None, **field):
+    lines = [["id", *(f"c{n}" for n in COLUMNS)], *([id, *map(cell, COLUMNS)] for id, cell in rows.items())]
+    write("t.csv", "".join(",".join(map(str, line)) + "\n" for line in lines))
+    fields = {"id": {}, **{f"c{n}": field for n in COLUMNS}, **(more or {})}
+    write("configs/t.yaml", json.dumps({"table": "t", "id": "id", "fields": fields}))
+
+
+def test_defaults_lookups_and_expressions_see_the_fields_before_them(store):
+    more = {f"twice{n}": {"type": "int", "expr": f"nullif(c{n}, 3) * 2", "default": "-1"} for n in COLUMNS}
+    more |= {f"sum{n}": {"type": "int", "expr": f"twice{n} + {f'sum{n - 1}' if n else 0}"} for n in COLUMNS}
+    more |= {"first": {"expr": "'a'"}, "its": {"type": "int", "lookup": "t.sum29", "by": "first"}}
+    prepare({"a": lambda n: n, "b": lambda n: ""}, more, type="int", default="7")
+    store.load("t.csv")
+    a, b = store.get("t", "a"), store.get("t", "b")
+    assert [a[f"twice{n}"] for n in COLUMNS] == [-1 if n == 3 else 2 * n for n in COLUMNS]
+    assert [b[f"sum{n}"] for n in COLUMNS] == [14 * (n + 1) for n in COLUMNS]
+    assert a["sum29"] == b["its"] == 2 * sum(COLUMNS) - 7
+
+
+def test_every_check_finds_its_bad_row(store):
+    rows = {
+        "good": lambda n: 9,
+        "high": lambda n: 10 if n == 29 else 1,
+        "empty": lambda n: "" if n == 4 else 1,
+    }
+    prepare(rows, type="int", required=True, max="9")
+    with pytest.raises(etl.DataError) as error:
+        store.load("t.csv")
+    assert [(it.line, it.column) for it in error.value.problems] == [(3, "c29"), (4, "c4")]
+    store.load("t.csv", max_errors=2)
+    assert [row["id"] for row in store.query("t")] == ["good"]
+
+
+def test_three_places_stay_as_they_are_and_other_spellings_are_read(store, client):
+    prepare({"a": lambda n: f"1.{n:03}", "b": lambda n: "2.500" if n % 2 else "+2.500"}, type="decimal")
+    store.load("t.csv")
+    assert client.hmget("t:a", [f"c{n}" for n in COLUMNS]) == [f"1.{n:03}" for n in COLUMNS]
+    assert client.hmget("t:b", [f"c{n}" for n in COLUMNS]) == ["2.500"] * len(COLUMNS)
