@@ -192,7 +192,13 @@ class Recovery:
         if not reread:
             ids = f"(FROM {ids} ANTI JOIN {tracked_ids} USING (id))"
         stored = read_rows(engine, self._server, layout, ids, recorded_only=False, binary_ok=True)
-        rows = f"(SELECT *, {keys.partition_sql('id')} AS part FROM {stored.relation})"
+        # Each query below would otherwise plan all the columns of a wide table again.
+        needed = [layout.mapping.id, *(index.fields for index in layout.indexes.values())]
+        needed += [output.fields for output in layout.outputs.values()]
+        columns = ", ".join({layout.columns[name]: None for names in needed for name in names})
+        rows = engine.table(
+            "found", f"SELECT id, {columns}, {keys.partition_sql('id')} AS part FROM {stored.relation}"
+        )
         like_rows = f"(FROM {rows} WHERE id = {row_id_sql(layout.mapping)})"
         self._like_rows.append(f"SELECT {layout.row_key_sql()} AS key FROM {like_rows}")
         lost = f"(SELECT id FROM {tracked_ids} ANTI JOIN {rows} USING (id))"
