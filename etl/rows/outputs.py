@@ -17,6 +17,7 @@ from etl.query.snapshot import Snapshot, at_one_instant
 from etl.rows.pending import Change, PendingTable, Texts, foreign_key
 from etl.rows.transaction import Transaction
 from etl.server.wire import Command, Refusal, raise_refusal
+from etl.table.list_search import find_places, inserted, probes_for
 from etl.table.outputs import record
 from etl.table.outputs.kinds import ListOutput, Output, OutputEntry, cannot_follow
 from etl.table.structures import LIST, STRING
@@ -268,11 +269,12 @@ class OutputWrite:
         assert isinstance(output, ListOutput)
         pages = [LIST.read_page(name, start) for start in range(0, key.size, tuning.PAGE)]
         old = [member for page in (self._ask({name: pages})[0] if pages else ()) for member in _checked(page)]
-        others = key.others
-        if others is None:
-            others = self._listed_rows([id for id in old if id not in self._changed])
+        staying = [id for id in old if id not in self._changed]
         ours = [(id, row) for id, row in self._changed.items() if row and self._gives(id, row, key)]
         try:
+            if key.others is None and (new := self._placed(output, staying, ours)) is not None:
+                return [*_list_edit(name, old, new)], len(new)
+            others = self._listed_rows(staying) if key.others is None else key.others
             ordered = output.in_order([*others, *ours])
         except (ValueError, TypeError):
             raise ServerError(
@@ -281,6 +283,28 @@ class OutputWrite:
             ) from None
         new = [*dict.fromkeys(entry.member for id, row in ordered for entry in output.entries(id, row))]
         return [*_list_edit(name, old, new)], len(new)
+
+    def _placed(self, output: ListOutput, ids: list[str], ours: list[tuple[str, Texts]]) -> list[str] | None:
+        """Put a few rows into a long list of ids by a search. Return None if all its rows must be read."""
+        if output.private_fields or len(ids) <= tuning.LIST_READ_WHOLE * max(len(ours), 1):
+            return None
+
+        def precedes(one: tuple[str, Texts], other: tuple[str, Texts]) -> bool:
+            return output.in_order([other, one])[0] is one
+
+        entering = output.in_order([*ours])
+        search = find_places(len(ids), entering, probes_for(len(ours)), precedes)
+        found: Any = None
+        while True:
+            try:
+                asked = [ids[at] for at in search.send(found)]
+            except StopIteration as end:
+                return inserted(ids, [id for id, _ in entering], end.value)
+            rows = dict(self._listed_rows(asked))
+            if len(rows) < len(asked):
+                # A row that has expired has no place to compare with.
+                return None
+            found = [(id, rows[id]) for id in asked]
 
     def _gives(self, id: str, row: Texts, key: _Key) -> bool:
         return bool(key.entering) and self.output.value(id, row) == key.value and self._meets_where(id, row)

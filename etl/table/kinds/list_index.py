@@ -13,6 +13,7 @@ from etl.server.wire import Command, raise_refusal
 from etl.table.bulk import Lifetime, for_each, grouped, key_command
 from etl.table.kinds.base import BulkChange, BulkWriter, Example, KeyChange, Option, Reads, Texts
 from etl.table.kinds.by_value import ANY_TYPE, ValueIndex
+from etl.table.list_search import find_places, inserted, probes_for
 from etl.table.structures import LIST
 from etl.values.stored import value_order, value_order_sql
 
@@ -25,9 +26,6 @@ NEVER = 2**62
 """A position after all changes."""
 _MOST_REWRITES = 8
 _MEMBERS_PER_PUSH = 1_000
-_MOST_PROBES = 15
-_PROBES_TOGETHER = 250
-"""A round trip costs as much as reading many rows, so a search of few rows tries several places at once."""
 _MEMBERS_TOGETHER = 20_000
 """Lists are read together up to this many members, since the server serves no one else meanwhile."""
 
@@ -223,8 +221,7 @@ _Reading = Generator[list[Command] | _RowsOf, list[Any], T]
 def _edit_together(edits: list[tuple[KeyChange, int]], reads: Reads) -> None:
     """Set the `prepared` commands of some lists, given their lengths. They share their round trips."""
     fields = [*dict.fromkeys(name for change, _ in edits for name in _index_of(change).order_fields())]
-    entering = sum(len(change.entering) for change, length in edits if length)
-    probes = min(max(_PROBES_TOGETHER // max(entering, 1), 1), _MOST_PROBES)
+    probes = probes_for(sum(len(change.entering) for change, length in edits if length))
     waiting: list[tuple[KeyChange, _Reading[list[Command]], Any]] = [
         (change, _ListEdit(change, length, fields, probes).commands(), None) for change, length in edits
     ]
@@ -261,11 +258,6 @@ def _checked(reads: Reads, batch: dict[int, list[Command]]) -> dict[int, Iterato
     for replies in answers.values():
         raise_refusal(replies)
     return {partition: iter(replies) for partition, replies in answers.items()}
-
-
-def _spread(low: int, high: int, count: int) -> list[int]:
-    """Return up to `count` positions that cut a range into even parts, in order."""
-    return sorted({low + (high - low) * n // (count + 1) for n in range(1, count + 1)})
 
 
 class _ListEdit:
@@ -329,12 +321,7 @@ class _ListEdit:
         staying = [member for member in old if member not in self._change.leaving]
         if len(staying) <= tuning.LIST_READ_WHOLE * len(self._entering):
             yield from self._orders_of(staying)
-        positions = yield from self._search(staying)
-        new, start = [], 0
-        for at, (_, member) in zip(positions, self._entering, strict=True):
-            new += [*staying[start:at], member]
-            start = max(start, at)
-        new += staying[start:]
+        new = inserted(staying, [member for _, member in self._entering], (yield from self._search(staying)))
 
         first = old.index(new[0]) if new and new[0] not in self._change.entering else len(old)
         pairs = enumerate(zip(old[first:], new, strict=False))
@@ -351,24 +338,15 @@ class _ListEdit:
     def _search(self, members: list[str] | None) -> _Reading[list[int]]:
         """Return where each entering row belongs among some members, or else in the stored list."""
         length = self._length if members is None else len(members)
-        lows, highs = [0] * len(self._entering), [length] * len(self._entering)
-        first = True
-        while unsettled := [n for n, low in enumerate(lows) if low < highs[n]]:
-            # New rows mostly belong at the end, so that is tried first.
-            places = {
-                n: [length - 1] if first else _spread(lows[n], highs[n], self._probes) for n in unsettled
-            }
-            asked = [*{at for some in places.values() for at in some}]
+        search = find_places(length, [order for order, _ in self._entering], self._probes)
+        orders: Any = None
+        while True:
+            try:
+                asked = search.send(orders)
+            except StopIteration as end:
+                return [*end.value]
             found = [members[at] for at in asked] if members else (yield from self._members_at(asked))
-            orders = dict(zip(asked, (yield from self._orders_of(found)), strict=True))
-            for n, some in places.items():
-                for at in some:
-                    if self._entering[n][0] < orders[at]:
-                        highs[n] = at
-                        break
-                    lows[n] = at + 1
-            first = False
-        return lows
+            orders = yield from self._orders_of(found)
 
     def _members_at(self, positions: list[int]) -> _Reading[list[str]]:
         """Return the members at these positions. If the list has shrunk, the commit fails anyway."""
