@@ -172,11 +172,11 @@ def is_plain(kind: str, text: str) -> bool:
     return secrets.is_plain_command(text) if kind == "command" else secrets.is_plain_query(text)
 
 
-def sql_verb(text: str) -> str:
+def sql_verb(text: str, *, no_limits: bool = False) -> str:
     """Return `insert`, `update` or `delete` for a statement that writes, and `select` for any other."""
     from etl.sql.statement import parse
 
-    return parse(text).verb
+    return parse(text, no_limits=no_limits).verb
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,8 @@ EXPORT_WAIT_SECONDS = 3_600
 
 # SQL. docs/sql.md states these.
 STATEMENT_CHARACTERS = 5_000_000
+STATEMENT_WORDS = 100_000
+"""Its names, keywords and values, each of which takes about 5 KB. An INSERT's plain rows don't count."""
 SQL_SECONDS = 60
 """How long DuckDB may work on one statement."""
 SQL_BYTES = 500_000_000

@@ -150,6 +150,8 @@ WRITE_LOG_READ_SECONDS = 0.1
 
 # SQL, scans and streams
 
+SHORT_STATEMENT_CHARACTERS = 10_000
+"""An SQL statement up to this length is parsed whole, and its tree is cached."""
 SQL_CHUNK_CELLS = 50_000
 """How many cells of an SQL answer are taken from DuckDB at a time."""
 STREAM_BATCH_ENTRIES = 5_000

@@ -72,7 +72,7 @@ def sql(
         raise UsageError(f"--explain can't be used with {flag}", hint="Leave one of them out.")
     format = format_of(output, format) if output else format
     options: dict[str, Any] = {"no_limits": no_limits, "any_keys": True, "es": archive_at(es, es_ca)}
-    verb, store = sql_verb(text), open_store(url, namespace)
+    verb, store = sql_verb(text, no_limits=no_limits), open_store(url, namespace)
     click.get_current_context().with_resource(stoppable_inside_duckdb())
     if explain:
         print_plan(store.explain_sql(text, **options))

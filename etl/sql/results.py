@@ -6,6 +6,7 @@ from datetime import UTC
 from decimal import Decimal
 from functools import partial
 from importlib.util import find_spec
+from operator import itemgetter
 from typing import IO, Any
 
 import duckdb
@@ -37,6 +38,8 @@ from etl.values.json import decode_json
 from etl.values.stored import MOST_SQL_DIGITS, identity_sql
 
 _TEXT_TYPES = ("varchar", "json", "blob")
+_CHUNK_BYTES = 16_000_000
+_FETCHED_ROWS = 200
 
 
 def run_select(session: Session, statement: Statement, params: Mapping[str, Any], text: str = "") -> Answer:
@@ -49,6 +52,7 @@ def run_select(session: Session, statement: Statement, params: Mapping[str, Any]
     places.read_padded_values()
     names, types = session.describe(text, params)
     text = _rewritten(session, statement, places, len(names), params) or text
+    session.check_joins(text, params, len(names))
     result = session.execute(text, params)
 
     fields = (field for rows in session.fetched.values() for field in rows.table.mapping.fields.values())
@@ -65,16 +69,27 @@ def run_select(session: Session, statement: Statement, params: Mapping[str, Any]
         size = 0
         while True:
             with session.running(rewritten=text is not session.statement.text):
-                rows = result.fetchmany(tuning.SQL_CHUNK_CELLS // len(types) + 1)
+                rows, its_size = _next_rows(result, types)
             if not rows:
                 return
+            session.check_size(size := size + its_size)
             columns: list[Column] = [*zip(*rows, strict=True)]
-            texts = [column for column, type in zip(columns, types, strict=False) if type in _TEXT_TYPES]
-            size += size_of(len(rows), len(types), texts)
-            session.check_size(size)
             yield [finished(number, columns) for number in range(len(types))]
 
     return Answer(names, chunks())
+
+
+def _next_rows(result: duckdb.DuckDBPyConnection, types: list[str]) -> tuple[list[tuple[Any, ...]], int]:
+    """Fetch a chunk of rows, and return it with its size. Long text makes it end early."""
+    rows: list[tuple[Any, ...]] = []
+    size, most = 0, tuning.SQL_CHUNK_CELLS // len(types) + 1
+    texts = [itemgetter(number) for number, type in enumerate(types) if type in _TEXT_TYPES]
+    while len(rows) < most and size < _CHUNK_BYTES:
+        if not (more := result.fetchmany(min(_FETCHED_ROWS, most - len(rows)))):
+            break
+        rows += more
+        size += size_of(len(more), len(types), ([*map(cell, more)] for cell in texts))
+    return rows, size
 
 
 def _json_value(text: str) -> Any:
@@ -136,6 +151,7 @@ def _relation(session: Session, params: Mapping[str, Any]) -> Any:
     answer = session.name("answer")
     names, types = session.describe(text := session.statement.text, params)
     text = _rewritten(session, session.statement, places, len(names), params) or text
+    session.check_joins(text, params, len(names))
     session.keep(answer, text, params, len(names))
     lengths = [
         f"coalesce(sum(strlen(c{n})), 0)" for n, type in enumerate(types) if type in ("varchar", "json")

@@ -52,7 +52,7 @@ class SelectRunner:
     @staticmethod
     def parse(text: str, params: Params, **options: Unpack[SqlArguments]) -> tuple[Statement, Values]:
         """Return a statement, and its parameters by name."""
-        statement = parse(text)
+        statement = parse(text, no_limits=options.get("no_limits", False))
         return statement._replace(**options) if options else statement, named(params)
 
     @classmethod

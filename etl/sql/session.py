@@ -27,6 +27,7 @@ _NAMES_SHOWN = 40
 # About what Python needs for a row and for a cell, apart from the cell's text.
 _ROW_BYTES = 150
 _CELL_BYTES = 40
+_COUNTING_SECONDS = 2
 _WRITES = (duckdb.StatementType.INSERT, duckdb.StatementType.UPDATE, duckdb.StatementType.DELETE)
 
 
@@ -192,10 +193,40 @@ class Session(Engine):
         with self.running(rewritten=text is not self.statement.text):
             relation = self.db.sql(text, params=dict(params) or None)
             if not self.statement.no_limits:
-                relation = relation.limit(self._allowed(limits.SQL_BYTES) // size_of(1, width) + 1)
+                relation = relation.limit(self._most_rows(width) + 1)
             relation.project(", ".join(f"#{n + 1} AS c{n}" for n in range(len(relation.columns)))).create(
                 name
             )
+
+    def check_joins(self, text: str, params: Mapping[str, Any], width: int) -> None:
+        """Raise GuardError if a quick count shows that a SELECT's joins give too large an answer.
+
+        Counting rows is hundreds of times quicker than fetching them until they pass the limit.
+        """
+        tree, most = self.statement.tree, self._most_rows(width)
+        if self.statement.no_limits or self.statement.writes or not isinstance(tree, exp.Query):
+            return
+        tables = 1 + sum(1 for _ in tree.find_all(exp.Join))
+        if tables == 1 or tree.args.get("group") or (self._bytes_read() // _ROW_BYTES) ** tables <= most:
+            return
+        if tree.args.get("order"):
+            # A sort would need all the rows before it gave one to count.
+            tree = tree.copy()
+            tree.set("order", None)
+            text = tree.sql("duckdb")
+        timer = threading.Timer(_COUNTING_SECONDS, self.db.interrupt)
+        timer.start()
+        try:
+            counted_rows = (
+                f"SELECT count(*) FROM (SELECT 1 FROM ({text.rstrip().rstrip(';')}\n) LIMIT {most + 1})"
+            )
+            [(rows,)] = self.db.execute(counted_rows, dict(params) or None).fetchall()
+        except duckdb.Error:
+            return  # The statement itself will show its error, or meet the limits.
+        finally:
+            timer.cancel()
+            timer.join()
+        self.check_size(size_of(rows, width))
 
     def check_size(self, size: int) -> None:
         """Raise GuardError if an answer of this many bytes is past the limit."""
@@ -285,8 +316,14 @@ class Session(Engine):
 
     def _allowed(self, limit: int) -> int:
         """Return a limit as it stands for this statement: it grows with the rows that were fetched."""
+        return limit + limit * self._bytes_read() // limits.SQL_INPUT_BYTES
+
+    def _bytes_read(self) -> int:
         read: list[FetchedRows | Source] = [*self.fetched.values(), *self.sources]
-        return limit + limit * sum(rows.size for rows in read) // limits.SQL_INPUT_BYTES
+        return sum(rows.size for rows in read)
+
+    def _most_rows(self, width: int) -> int:
+        return self._allowed(limits.SQL_BYTES) // size_of(1, width)
 
     def _megabytes(self) -> str:
         return f"{self._allowed(limits.SQL_BYTES) / 1e6:,.0f} MB"

@@ -4,6 +4,7 @@ The tree is used only to see what must be read. DuckDB decides what the statemen
 """
 
 import functools
+import itertools
 import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,9 +14,10 @@ import sqlglot
 from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
-from etl import limits
-from etl.errors import UsageError, option, quoted, suggestion
+from etl import limits, tuning
+from etl.errors import GuardError, UsageError, option, quoted, suggestion
 from etl.query.fetch import Column, as_rows
+from etl.sql.plain_rows import Rows, split_rows
 from etl.streams.model import Elasticsearch
 from etl.table.catalog import Table
 
@@ -27,7 +29,7 @@ KEY_FUNCTIONS = ("hashes", "keys", "stream")
 """The table functions that read keys which aren't a table's."""
 
 _SCHEMA_VIEWS = "information_schema"
-_LONGEST_CACHED = 10_000
+_WORD = re.compile(r"(?:'[^']*')+|[\w.]+|\?")
 _ALLOWED_TABLE_FUNCTIONS = {"range", "generate_series", "unnest", "repeat", "json_each", "json_tree"}
 
 # sqlglot warns of syntax that it doesn't know, though DuckDB may know it.
@@ -55,6 +57,8 @@ class Statement(NamedTuple):
     """This and the next two are the `SqlArguments` that it was given."""
     any_keys: bool = False
     es: str | Elasticsearch | None = None
+    rows: Rows | None = None
+    """All the rows of a long INSERT of plain constants. Its text and its tree then have only the first."""
 
     @property
     def writes(self) -> bool:
@@ -98,14 +102,26 @@ class Statement(NamedTuple):
         return UsageError(message, line=line, column=str(position - start + 1), hint="\n".join(lines))
 
 
-def parse(text: str) -> Statement:
-    """Parse a statement. Raise UsageError if it is too long, or reads anything but tables."""
+def parse(text: str, *, no_limits: bool = False) -> Statement:
+    """Parse a statement. Refuse one that is too long, or that reads anything but tables."""
     if len(text) > limits.STATEMENT_CHARACTERS:
         raise UsageError(
             f"the statement is longer than {limits.STATEMENT_CHARACTERS:,} characters",
             hint="Load bulk data from a file.",
         )
-    return _parse(text) if len(text) <= _LONGEST_CACHED else _parse.__wrapped__(text)
+    if re.search("[\0\ud800-\udfff]", text):
+        raise UsageError("the statement holds a NUL, or bytes that aren't UTF-8")
+    if len(text) <= tuning.SHORT_STATEMENT_CHARACTERS:
+        return _parse(text)
+    text, rows = split_rows(text) or (text, None)
+    if not no_limits and next(itertools.islice(_WORD.finditer(text), limits.STATEMENT_WORDS, None), None):
+        raise GuardError(
+            f"the statement has more than the limit of {limits.STATEMENT_WORDS:,} words and values",
+            hint="Load bulk data from a file, and join its table. To run it as it is, add "
+            + option("no_limits")
+            + ".",
+        )
+    return _parse.__wrapped__(text)._replace(rows=rows)
 
 
 def named(params: Params) -> Mapping[str, Any]:
@@ -128,8 +144,6 @@ def has_only(node: exp.Expr, *parts: str) -> bool:
 
 @functools.lru_cache(maxsize=512)
 def _parse(text: str) -> Statement:
-    if re.search("[\0\ud800-\udfff]", text):
-        raise UsageError("the statement holds a NUL, or bytes that aren't UTF-8")
     try:
         trees = [tree for tree in sqlglot.parse(_numbered(text), read="duckdb") if tree]
     except (sqlglot.errors.SqlglotError, RecursionError):

@@ -53,7 +53,7 @@ def write(
             selects.fill(session, change.select, params)
         used = {name: params[name] for name in parameters_of(tree)}
         answer = run_select(session, change.select, used, tree.sql("duckdb"))
-        rows = (row for chunk in answer.chunks for row in zip(*chunk, strict=True))
+        rows = statement.rows or (row for chunk in answer.chunks for row in zip(*chunk, strict=True))
         edits = edits_of(change, table, answer.columns, rows)
         deleted = len(edits) if change.action == "delete" else 0
         if deleted and not (allow_deletes or deletes_allowed(table.mapping, deleted, stored)):
