@@ -23,7 +23,7 @@ BLANKS = _SPACES + _OTHER_BLANKS
 _PLAIN_BYTES = bytes(range(0x20, 0x7F)).replace(b'"', b"")
 # Looking for the quote first is several times quicker than `in`.
 _QUOTE_AFTER_BLANK = re.compile(b'"(?<=[ \\t\\n]")')
-_SPACED_QUOTE = re.compile(b'"(?<= ")')
+_SPACED_QUOTE = re.compile(b' "')
 _ROW_GROUP_LINES = 125_000
 """A little more than the rows in one of DuckDB's row groups, since a row can have several lines."""
 _MOST_GROWTH = 3
@@ -58,7 +58,7 @@ class Survey:
 
     @functools.cached_property
     def _break_before_closing_quote(self) -> re.Pattern[bytes]:
-        return re.compile(b'"(?<=\\n")(?:\\s|' + re.escape(self._delimiter.encode()) + b"|$)")
+        return re.compile(b'\\n"(?:\\s|' + re.escape(self._delimiter.encode()) + b"|$)")
 
     def add(self, block: bytes) -> tuple[int, int]:
         """Look at a block, and return how many line ends and how many quotes it has."""
