@@ -418,10 +418,14 @@ def _expiry_differences(plan: Plan) -> Iterator[Difference]:
 def _row_differences(plan: Plan, most: int) -> Iterator[Difference]:
     target, names = plan.target, plan.target.fields
     wanted, differs = ", ".join(target.stored_columns), ", ".join(f"d{n}" for n in range(len(names)))
+    # Sorting whole rows would take as long as the rest of a dry run.
+    shown = f"(FROM {plan.changes} WHERE CASE WHEN op = 'add' THEN true ELSE list_bool_or([{differs}]) END)"
+    firsts = " UNION ALL ".join(
+        f"(SELECT pos FROM {shown} WHERE op = '{op}' ORDER BY id LIMIT {most})" for op in _OPS
+    )
     select = (
-        f"SELECT op, {target.layout.row_key_sql()}, [{wanted}], [{differs}] AS differs, absent "
-        f"FROM {plan.changes} "
-        f"WHERE op = 'add' OR list_bool_or(differs) "
+        f"SELECT op, {target.layout.row_key_sql()}, [{wanted}], [{differs}], absent "
+        f"FROM {plan.changes} SEMI JOIN {target.engine.table('shown', firsts)} USING (pos) "
         f"ORDER BY row_number() OVER (PARTITION BY op ORDER BY id), op LIMIT {most}"
     )
     reader = target.layout.row_format.reader(names)
