@@ -25,6 +25,7 @@ from etl.load.job import Job
 from etl.load.report import summary_of
 from etl.load.session import Session
 from etl.load.summary import Comparison, LineCounts, Summary
+from etl.mapping.model import Mapping
 from etl.mapping.variables import value_of
 from etl.query.spot_check import find_damage
 from etl.server.memory import MemoryGuard, Need
@@ -136,7 +137,7 @@ class Recheck:
             < parse_duration(options.recheck or mapping.recheck or "") * 1000
         ):
             return "it was due"
-        if msgspec.structs.replace(job.stored.record, mapping=mapping) != job.stored.record:
+        if _is_remapped(job.stored, mapping):
             return "the mapping has changed"
         if old.settings != self._settings or options.adopt or options.remap:
             return "a flag or a variable has changed"
@@ -174,7 +175,9 @@ class Recheck:
             if version := input.version():
                 found.append((input.name, version))
             elif digest := input.digest():
-                found.append((names.suffix(input.name), digest))
+                # A workbook's name also chooses its sheet.
+                suffix = names.suffix(input.name)
+                found.append((input.file_name if suffix in names.WORKBOOK_SUFFIXES else suffix, digest))
             else:
                 return None
         return _digest(self._salt, found)
@@ -208,7 +211,7 @@ class Recheck:
         assert old and job.stored
         if job.wanted.rejected:
             self.reason = "rows were rejected"
-        elif msgspec.structs.replace(job.stored.record, mapping=job.mapping) != job.stored.record:
+        elif _is_remapped(job.stored, job.mapping):
             self.reason = "the mapping has changed"
         elif job.mapping.depends_on & changing:
             self.reason = "a related table has changed"
@@ -328,6 +331,12 @@ def skip_same_sources(rechecks: Lookup[str, Recheck], loaded: Sequence[str], tab
         affected |= more
     for name in same - affected:
         rechecks[name].skip_input()
+
+
+def _is_remapped(stored: Table, mapping: Mapping) -> bool:
+    """Return whether a mapping differs from the stored one. `!=` alone misses the order of the fields."""
+    new = msgspec.structs.replace(stored.record, mapping=mapping)
+    return new != stored.record or [*mapping.fields] != [*stored.mapping.fields]
 
 
 def _state(catalog: Catalog, table: Table) -> str:

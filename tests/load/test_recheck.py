@@ -3,8 +3,10 @@
 import json
 import os
 import random
+import shutil
 import time
 
+import openpyxl
 import pytest
 
 import etl
@@ -249,3 +251,32 @@ def test_a_changed_row_that_holds_bytes_is_put_right(server, store, client, rows
     rows = [*make_rows(3, version=1), *rows[3:]]
     assert load(store, write_rows(rows)).comparison == "changed rows"
     assert holds(server, rows)
+
+
+def test_reordered_fields_with_swapped_values_are_written(store):
+    write("configs/t.yaml", "table: t\nid: id\nrecheck: 1d\nfields: {id: {}, a: {}, b: {}}")
+    store.load(write("t.csv", "id,a,b\n1,x,y\n"))
+    write("configs/t.yaml", "table: t\nid: id\nrecheck: 1d\nfields: {id: {}, b: {}, a: {}}")
+    store.load(write("t.csv", "id,a,b\n1,y,x\n"))
+    assert store.get("t", "1") == {"id": "1", "a": "y", "b": "x"}
+
+
+def test_reordered_fields_are_a_changed_mapping(store):
+    write("configs/t.yaml", "table: t\nid: id\nrows: json\nrecheck: 1d\nfields: {id: {}, a: {}, b: {}}")
+    store.load(write("t.csv", "id,a,b\n1,x,y\n"))
+    write("configs/t.yaml", "table: t\nid: id\nrows: json\nrecheck: 1d\nfields: {id: {}, b: {}, a: {}}")
+    store.load("t.csv")
+    assert store.verify("t.csv").equal
+
+
+def test_a_workbooks_name_chooses_its_sheet(store):
+    book = openpyxl.Workbook()
+    for name in ("north", "south"):
+        sheet = book.create_sheet(name)
+        sheet.append(["id", "shop"])
+        sheet.append(["a", name])
+    book.save("north.xlsx")
+    shutil.copy("north.xlsx", "south.xlsx")
+    for name in ("north", "south"):
+        store.load(f"{name}.xlsx", table="t", recheck="1d")
+        assert store.get("t", "a")["shop"] == name
