@@ -61,6 +61,12 @@ class Engine:
         """The connection of the thread that made the engine."""
         return self._started.result()
 
+    @property
+    def machine_memory(self) -> int:
+        """The bytes of memory that the machine has, or the container."""
+        self._started.result()
+        return self._machine_memory
+
     def __enter__(self) -> Self:
         return self
 
@@ -258,7 +264,8 @@ class Engine:
         _hide_progress_bar(db)
         # DuckDB's own default is 80% of the machine's memory, or of a container's limit.
         [(default,)] = db.execute("SELECT current_setting('memory_limit')").fetchall()
-        self._budget = budget or parse_size(default) * 5 // 8
+        self._machine_memory = parse_size(default) * 5 // 4
+        self._budget = budget or self._machine_memory // 2
         self._memory = min(tuning.FIRST_MEMORY_LIMIT, self._budget)
         db.execute(
             f"SET allowed_directories = [{literal(str(self.folder))}]; SET enable_external_access = false; "

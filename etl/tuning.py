@@ -34,6 +34,8 @@ EXPRESSION_GROUPS = 4
 """Up to this many mixes of its numbers' sizes, an `expr` is computed by one query for each mix."""
 MOST_JOINS = 12
 """Planning more joins at once, or more queries over one wide subquery, takes longer than copying the rows."""
+SHEET_CELL_BYTES = 32
+"""The least memory that a sheet takes for each cell of its rectangle, and again for each filled cell."""
 FIRST_MEMORY_LIMIT = 400_000_000
 """The bytes that DuckDB may use at first. The limit grows when the work needs more."""
 PARTS_READ_IN_PLACE = 4

@@ -9,23 +9,23 @@ import contextlib
 import csv
 import dataclasses
 import functools
-import re
 import string
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 from xml.etree import ElementTree
 
-from etl import limits
+from etl import limits, tuning
 from etl.engine import Engine
-from etl.errors import DataError, UsageError, option, quoted
+from etl.errors import DataError, ServerError, UsageError, option, quoted
 from etl.extract.columns import listed
 from etl.extract.formats.delimited import GridReader
 from etl.extract.formats.header import Sample, samples
+from etl.extract.formats.sheet_xml import Range, Scan, scan_ods, scan_xlsx
 from etl.extract.formats.text import Dialect, Text
 from etl.extract.inputs import ByteInput, WorkFile
 from etl.extract.model import Cells, ReadOptions, Unreadable
@@ -37,16 +37,6 @@ from etl.progress import Progress
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet, CalamineWorkbook
 
-Range = tuple[tuple[int, int], tuple[int, int]]
-"""The row and column of two corners, counted from 0."""
-
-_XML_BLOCK_BYTES = 1 << 20
-_FILLED_CELL = re.compile(rb"""r=["']([A-Z]{1,3})([0-9]{1,9})["'][^<>/]*>""")
-_UNSAVED_FORMULA = re.compile(
-    rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<>]*>[^<>]*</[\w:]+>)\s*"
-    rb"(<(?:\w+:)?v\s*/>|<(?:\w+:)?v></[\w:]+>)?\s*</(?:\w+:)?c>"
-)
-_ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _COLUMN_TYPES: dict[frozenset[type], FieldType] = {
     frozenset({int}): "int",
     frozenset({float}): "decimal",
@@ -134,8 +124,28 @@ class WorkbookReader(GridReader):
         return self.input.copy_to(self._engine.path(".sheet"))
 
     @functools.cached_property
-    def _is_ods(self) -> bool:
-        return zipfile.is_zipfile(self._copy) and zipfile.Path(self._copy, "content.xml").exists()
+    def _ods_sheets(self) -> dict[str, Scan]:
+        """The sheets of an OpenDocument workbook. Any other kind has none."""
+        is_ods = zipfile.is_zipfile(self._copy) and zipfile.Path(self._copy, "content.xml").exists()
+        return scan_ods(self._copy) if is_ods else {}
+
+    def _refuse_too_large(self, scan: Scan) -> None:
+        """Refuse a sheet before the library holds the whole rectangle around its cells."""
+        sparse = scan.area > scan.filled * limits.SPARSE_SHEET_RATIO
+        reaches = f"sheet {quoted(scan.name)} reaches to cell {scan.last_cell}"
+        if scan.area > (most := limits.SPARSE_SHEET_CELLS if sparse else limits.SHEET_CELLS):
+            raise DataError(
+                f"{reaches}, past the limit of {most:,} cells" + " for a sheet that is nearly empty" * sparse,
+                file=self.input.name,
+                hint="Delete the stray cells far from its table, or save it as CSV.",
+            )
+        if (needed := (scan.area + scan.filled) * tuning.SHEET_CELL_BYTES) > self._engine.machine_memory:
+            raise ServerError(
+                f"{reaches}, which takes over {needed // 1_000_000:,} MB of memory, "
+                f"and there are only {self._engine.machine_memory // 1_000_000:,} MB",
+                file=self.input.name,
+                hint="Save it as CSV, which needn't fit in memory, or use a machine with more.",
+            )
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator["CalamineWorkbook"]:
@@ -157,6 +167,9 @@ class WorkbookReader(GridReader):
                             file=self.input.name,
                             hint="Save the sheet as CSV.",
                         )
+            # The library reads all the sheets of such a workbook as it opens it.
+            for scan in self._ods_sheets.values():
+                self._refuse_too_large(scan)
             with calamine.CalamineWorkbook.from_path(self._copy) as book:
                 yield book
         except (calamine.CalamineError, *damage) as error:
@@ -191,10 +204,10 @@ class WorkbookReader(GridReader):
         chosen: CalamineSheet | None = None
         unsaved: dict[int, list[str]] = {}
         for name in names:
-            its_unsaved = self._look_over(name)
-            sheet = book.get_sheet_by_name(name, load_merged_cells=not self._is_ods)
+            self._refuse_too_large(scan := scan_xlsx(self._copy, name))
+            sheet = book.get_sheet_by_name(name, load_merged_cells=not self._ods_sheets)
             if sheet.width > 1 or (chosen is None and sheet.start):
-                chosen, unsaved = sheet, its_unsaved
+                chosen, unsaved = sheet, scan.unsaved
             if sheet.width > 1:
                 break
         path, types = self._engine.path(".csv"), []
@@ -217,7 +230,7 @@ class WorkbookReader(GridReader):
 
     def _merges(self, sheet: "CalamineSheet") -> list[Range]:
         """List the merged cells, with their columns counted from the first filled one."""
-        ranges = _ods_merges(self._copy, sheet.name) if self._is_ods else sheet.merged_cell_ranges
+        ranges = scan.merges if (scan := self._ods_sheets.get(sheet.name)) else sheet.merged_cell_ranges
         assert sheet.start
         first = sheet.start[1]
         moved = [((top, left - first), (bottom, right - first)) for (top, left), (bottom, right) in ranges]
@@ -240,36 +253,6 @@ class WorkbookReader(GridReader):
             for column, bottom in starts.get(number, ()):
                 merged[column] = (bottom, row[column])
             yield row
-
-    def _look_over(self, name: str) -> dict[int, list[str]]:
-        """Scan an xlsx sheet's XML. Refuse one that is too large, and return its formulas with no result.
-
-        The library would hold the whole rectangle around the filled cells, and give such formulas as empty.
-        """
-        letters: set[bytes] = set()
-        filled = last_row = 0
-        unsaved: dict[int, list[str]] = {}
-        for block in _sheet_xml(self._copy, name):
-            if cells := _FILLED_CELL.findall(block):
-                letters.update([column for column, _ in cells])
-                filled, last_row = filled + len(cells), max(last_row, int(cells[-1][1]))
-            for attributes, empty_result in _UNSAVED_FORMULA.findall(block) if b"f>" in block else ():
-                place = _FILLED_CELL.search(attributes.replace(b"/", b"") + b">")
-                if place and not (empty_result and b'"str"' in attributes):
-                    unsaved.setdefault(_column_number(place[1]) - 1, []).append(
-                        (place[1] + place[2]).decode()
-                    )
-        last_column = max(letters, key=_column_number, default=b"")
-        area = _column_number(last_column) * last_row
-        sparse = area > filled * limits.SPARSE_SHEET_RATIO
-        if area > (most := limits.SPARSE_SHEET_CELLS if sparse else limits.SHEET_CELLS):
-            raise DataError(
-                f"sheet {quoted(name)} reaches to cell {last_column.decode()}{last_row}, past the limit of "
-                f"{most:,} cells" + " for a sheet that is nearly empty" * sparse,
-                file=self.input.name,
-                hint="Delete the stray cells far from its table, or save it as CSV.",
-            )
-        return unsaved
 
 
 _SHEET_OPTION = option("sheet", placeholder="NAME")
@@ -323,50 +306,3 @@ def _text(value: Any) -> str:
 
 def _row_number(cell: str) -> int:
     return int(cell.lstrip(string.ascii_uppercase))
-
-
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * int(26**place) for place, letter in enumerate(letters[::-1]))
-
-
-def _sheet_xml(workbook: Path, name: str) -> Iterator[bytes]:
-    """Yield an xlsx sheet's XML in blocks of whole cells. Other kinds of workbook give none."""
-    if not zipfile.is_zipfile(workbook):
-        return
-    with zipfile.ZipFile(workbook) as archive:
-        members = {member.lower().replace("\\", "/"): member for member in archive.namelist()}
-        if not {"xl/workbook.xml", "xl/_rels/workbook.xml.rels"} <= members.keys():
-            return
-        book = ElementTree.fromstring(archive.read(members["xl/workbook.xml"]))
-        sheet = next((it for it in book.iterfind(".//{*}sheet") if it.get("name") == name), book)
-        ids = [value for key, value in sheet.items() if key.endswith("}id")]
-        for link in ElementTree.fromstring(archive.read(members["xl/_rels/workbook.xml.rels"])):
-            target = str(PurePosixPath("/xl", link.get("Target", "").lower()))[1:]
-            if link.get("Id") in ids and target in members:
-                with archive.open(members[target]) as xml:
-                    rest = b""
-                    while block := xml.read(_XML_BLOCK_BYTES):
-                        cut = max(block.rfind(b"</c>"), block.rfind(b":c>"), block.rfind(b"row>"))
-                        end = block.index(b">", cut) + 1 if cut >= 0 else len(block)
-                        yield rest + block[:end]
-                        rest = block[end:]
-                    yield rest
-
-
-def _ods_merges(workbook: Path, name: str) -> Iterator[Range]:
-    """Find the merged cells of an OpenDocument sheet, which the library doesn't report."""
-    with zipfile.ZipFile(workbook) as archive, archive.open("content.xml") as xml:
-        row, inside = 0, False
-        for event, element in ElementTree.iterparse(xml, ("start", "end")):
-            if element.tag == f"{_ODS_TABLE}table":
-                inside = event == "start" and element.get(f"{_ODS_TABLE}name") == name
-            elif event == "end" and element.tag == f"{_ODS_TABLE}table-row":
-                column = 0
-                for cell in element if inside else ():
-                    rows = int(cell.get(f"{_ODS_TABLE}number-rows-spanned", 1))
-                    columns = int(cell.get(f"{_ODS_TABLE}number-columns-spanned", 1))
-                    if rows > 1 or columns > 1:
-                        yield (row, column), (row + rows - 1, column + columns - 1)
-                    column += int(cell.get(f"{_ODS_TABLE}number-columns-repeated", 1))
-                row += int(element.get(f"{_ODS_TABLE}number-rows-repeated", 1)) if inside else 0
-                element.clear()
