@@ -4,11 +4,10 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 
-from etl import tuning
 from etl.server.topology import Request, Server
 from etl.server.wire import pack_each
 from etl.table.catalog import Table
-from etl.table.tracking import row_deadlines, tracked_keys
+from etl.table.tracking import row_deadlines, tracked_keys, windows
 
 _NO_KEY, _NO_DEADLINE = -2, -1
 _ROUNDING_MILLISECONDS = 2
@@ -39,7 +38,7 @@ def wrong_deadlines(server: Server, table: Table, *, sample: int | None = None) 
             else:
                 yield page.partition, page.keys
 
-    for window in _windows(itertools.chain(sets, pages())):
+    for window in windows(itertools.chain(sets, pages()), lambda page: len(page[1])):
         requests, states = [], []
         for partition, keys in window:
             state = table.state_key(partition)
@@ -74,17 +73,3 @@ def with_other_deadlines(server: Server, deadlines: Mapping[str, int | None]) ->
             is_right = earliest <= deadline - life <= latest
         if not is_right and life != _NO_KEY:
             yield key
-
-
-def _windows(pages: Iterator[tuple[int, list[str]]]) -> Iterator[list[tuple[int, list[str]]]]:
-    """Gather pages, so that a round trip isn't spent on each small one."""
-    window: list[tuple[int, list[str]]] = []
-    size = 0
-    for page in pages:
-        window.append(page)
-        size += len(page[1])
-        if size >= tuning.PAGE:
-            yield window
-            window, size = [], 0
-    if window:
-        yield window

@@ -3,12 +3,15 @@
 These are all the keys that `etl` counts as the table's own, under its present mapping and earlier ones.
 """
 
+import functools
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from etl import tuning
+from etl.server.memory import read_memory
 from etl.server.paging import read_sets
+from etl.server.splitting import split
 from etl.server.topology import Request, Server
 from etl.server.traffic import burst, pace
 from etl.table.catalog import Table, tracking_sets
@@ -16,6 +19,9 @@ from etl.table.kinds.spellings import respelled_key
 from etl.table.outputs.kinds import Output
 from etl.table.outputs.record import recorded_values
 
+T = TypeVar("T")
+
+_AMPLE_BYTES = 64 << 20
 _LATEST = 2.0**53
 _INDEXES_AT_ONCE = 50
 
@@ -88,17 +94,40 @@ def row_deadlines(server: Server, table: Table, page: TrackedPage) -> list[int |
 
 def lacks_keys(server: Server, table: Table, pages: Iterator[TrackedPage]) -> bool:
     """Return whether any of these keys is missing. The replies are too small to make Redis evict."""
-    for page in pages:
-        groups = [[key] for key in page.keys] if page.node_key else [page.keys]
-        if sum(server.run(page.keys[0], [("EXISTS", *keys) for keys in groups])) == len(page.keys):
-            continue
-        if (deadlines := row_deadlines(server, table, page)) is None:
-            return True
-        found = server.run(page.keys[0], [("EXISTS", key) for key in page.keys])
-        now = server.clock.now()
-        if any(not exists and (at is None or at > now) for exists, at in zip(found, deadlines, strict=True)):
-            return True
+    for window in windows(pages, lambda page: len(page.keys)):
+        reads = [
+            [("EXISTS", key) for key in it.keys] if it.node_key else split([("EXISTS", *it.keys)])
+            for it in window
+        ]
+        replies = server.fan_out(
+            [Request.of(it.keys[0], some) for it, some in zip(window, reads, strict=True)]
+        )
+        for page, counts in zip(window, replies, strict=True):
+            if sum(counts) < len(page.keys) and not _only_expired_are_missing(server, table, page):
+                return True
     return False
+
+
+def _only_expired_are_missing(server: Server, table: Table, page: TrackedPage) -> bool:
+    if (deadlines := row_deadlines(server, table, page)) is None:
+        return False
+    found = server.run(page.keys[0], [("EXISTS", key) for key in page.keys])
+    now = server.clock.now()
+    return all(exists or (at is not None and at <= now) for exists, at in zip(found, deadlines, strict=True))
+
+
+def windows(pages: Iterator[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Gather pages, so that a round trip isn't spent on each small one."""
+    window: list[T] = []
+    size = 0
+    for page in pages:
+        window.append(page)
+        size += size_of(page)
+        if size >= burst(tuning.PAGE):
+            yield window
+            window, size = [], 0
+    if window:
+        yield window
 
 
 def of_type(server: Server, keys: Sequence[str], redis_type: str) -> list[str]:
@@ -124,8 +153,17 @@ def _members(server: Server, sets: list[str], sample: int | None) -> Iterator[tu
         replies = server.fan_out([Request.of(key, [("SRANDMEMBER", key, count)]) for key in sets])
         yield from ((p, sets[p], members) for p, (members,) in enumerate(replies) if members)
         return
-    size = burst(tuning.TRACKED_KEYS_A_STEP)
+    large_step = functools.cache(lambda: _large_step(server))
     for number, page in read_sets(server, sets):
+        size = burst(large_step() if len(page) > tuning.TRACKED_KEYS_A_STEP else tuning.TRACKED_KEYS_A_STEP)
         for start in range(0, len(page), size):
             pace(len(members := page[start : start + size]))
             yield number, sets[number], members
+
+
+def _large_step(server: Server) -> int:
+    """Return how many keys of a large set one step takes. Each step costs a round trip, and some memory."""
+    has_room = (not it.limit or it.free > _AMPLE_BYTES for it in map(read_memory, server.primaries()))
+    return tuning.TRACKED_KEYS_A_STEP * (
+        tuning.SLOW_LINK_PAGES if server.is_link_slow and all(has_room) else 1
+    )

@@ -1,8 +1,9 @@
-"""The tables of a command share their round trips."""
+"""Round trips don't grow with the tables of a command, or with each small page of a table's keys."""
 
 import pytest
 
 import etl
+from etl import tuning
 from tests.support import write
 
 MAPPING = "table: t{n}\ninput: t{n}.csv\nid: id\nfields: {{id: {{}}, city: {{}}}}\n"
@@ -78,3 +79,47 @@ def test_a_statement_measures_each_of_its_tables_once(store, client, names):
 
     store.load(*names)
     assert trips(14) <= trips(2) + 12 * 4
+
+
+def test_a_slow_link_gets_larger_steps_unless_memory_is_short(store, client, monkeypatch):
+    monkeypatch.setattr(tuning, "SLOW_LINK_SECONDS", 0)
+    monkeypatch.setattr(tuning, "TRACKED_KEYS_A_STEP", 10)
+
+    def transactions_of_drop():
+        store.load([{"id": id} for id in range(500)], table="t")
+        client.config_resetstat()
+        assert store.drop("t") == 500 and not client.keys("t:*")
+        return client.info("commandstats")["cmdstat_exec"]["calls"]
+
+    roomy = transactions_of_drop()
+    client.config_set("maxmemory", client.info("memory")["used_memory"] + 20_000_000)
+    try:
+        assert transactions_of_drop() == roomy + 40
+    finally:
+        client.config_set("maxmemory", 0)
+
+
+def test_the_search_for_evicted_keys_asks_about_many_pages_at_once(store, client, monkeypatch):
+    monkeypatch.setattr(tuning, "TRACKED_KEYS_A_STEP", 10)
+    write("configs/t.yaml", "table: t\nid: id\nrecheck: 1h\nfields: {id: {}}\n")
+    store.load(file := write("t.csv", "id\n" + "".join(f"{id}\n" for id in range(2_000))))
+    # A baseline that another run of the server made says nothing about evictions.
+    run = client.info("server")["run_id"]
+    client.hset("etl:t:baseline", "load", client.hget("etl:t:baseline", "load").replace(run, "other"))
+    client.config_resetstat()
+    assert store.load(file)["t"].comparison == "same source"
+    assert client.info("commandstats")["cmdstat_exists"]["calls"] >= 40
+    assert client.info("stats")["total_reads_processed"] < 80
+
+
+@pytest.mark.parametrize("rows", ["hash", "json"])
+def test_large_steps_renew_verify_and_drop_every_key(store, client, monkeypatch, rows):
+    monkeypatch.setattr(tuning, "SLOW_LINK_SECONDS", 0)
+    fields = {"id": {}, "until": {"type": "date"}}
+    mapping = {"table": "t", "id": "id", "rows": rows, "fields": fields, "expires": "until"}
+    mapping["indexes"] = {"same": {"field": "id", "type": "unique"}}
+    data = [{"id": f"k{id}", "until": "2999-01-01"} for id in range(6_000)]
+    store.load(data, mapping=mapping | {"ttl": "1h"})
+    store.load(data, mapping=mapping | {"ttl": "2h"})
+    assert store.verify(data, mapping=mapping | {"ttl": "2h"}).equal and client.ttl("t:k5999") > 3_600
+    assert store.drop("t") == 6_000 and client.dbsize() == 0
