@@ -16,7 +16,7 @@ from etl.load.read_back import Spool, listed, pieces, read_keys, read_rows, read
 from etl.load.target import Target
 from etl.mapping.ids import row_id_sql
 from etl.server.keys import Pattern, is_output_record
-from etl.server.paging import scan_keys
+from etl.server.paging import page_size, scan_keys
 from etl.server.topology import Server
 from etl.server.transaction import Step
 from etl.table.catalog import Table
@@ -174,7 +174,7 @@ class Recovery:
 
         def pages() -> Iterator[list[list[str]]]:
             for node in server.primaries():
-                for page in scan_keys(node, glob):
+                for page in scan_keys(node, glob, page=page_size(server)):
                     found = ((key, locate(key)) for key in page if is_text(key))
                     yield [[str(place[0]), key, place[1]] for key, place in found if place]
 

@@ -102,13 +102,17 @@ def page_size(server: Server) -> int:
     return tuning.PAGE * (tuning.SLOW_LINK_PAGES if server.is_link_slow else 1)
 
 
-def scan_keys(node: Node, pattern: str, type: str | None = None) -> Iterator[list[str]]:
+def scan_keys(
+    node: Node, pattern: str, type: str | None = None, *, page: int | None = None
+) -> Iterator[list[str]]:
     """Yield the names of a node's keys that match a glob, in pages that aren't empty. One can come twice."""
     of_type = ("TYPE", type) if type else ()
     cursor = "0"
     while True:
         with node.borrow() as wire:
-            cursor, keys = wire.call("SCAN", cursor, "MATCH", pattern, "COUNT", tuning.PAGE // 2, *of_type)
+            cursor, keys = wire.call(
+                "SCAN", cursor, "MATCH", pattern, "COUNT", (page or tuning.PAGE) // 2, *of_type
+            )
         if keys:
             yield keys
         if cursor == "0":
