@@ -55,8 +55,8 @@ class History:
 
         `list_lost` says that the caller has already met a table which the list lacks.
         """
-        noted, listed = self.names(), catalog.names()
-        tables = catalog.find_all([*listed, *noted, *filter(is_name, more)])
+        noted = self.names()
+        listed, tables = catalog.find_listed([*noted, *filter(is_name, more)])
         if list_lost or tables.keys() - set(listed):
             # The list of tables was lost, so there may be others that nothing here names.
             tables |= catalog.find_all(catalog.scan_names())

@@ -70,7 +70,8 @@ class Recheck:
         self._old = old = baseline.read_baseline(self._server, job.name) if job.stored else None
         self._salt = old.salt if old else secrets.token_hex(8)
         self._settings = self._settings_digest(reading)
-        self._states = self._read_states(match.mapping.depends_on if match.mapping else set())
+        related = self._catalog.find_all(sorted(match.mapping.depends_on if match.mapping else ()))
+        self._states = self._read_states(related | ({job.name: job.stored} if job.stored else {}))
         self._source: str | None = None
         self._fingerprints: str | None = None
         self._notes: list[str] = []
@@ -182,8 +183,7 @@ class Recheck:
                 return None
         return _digest(self._salt, found)
 
-    def _read_states(self, related: set[str]) -> dict[str, str]:
-        tables = self._catalog.find_all([self._job.name, *sorted(related)])
+    def _read_states(self, tables: Lookup[str, Table]) -> dict[str, str]:
         return {name: _state(self._catalog, table) for name, table in tables.items()}
 
     # Planning
@@ -246,8 +246,9 @@ class Recheck:
         job = self._job
         if not job.wanted.rejected:
             # Another table's state counts as it was when it was read, unless this command held and wrote it.
-            self._states |= self._read_states(job.mapping.depends_on & jobs.keys())
-            self._written = self._catalog.find(job.name)
+            tables = self._catalog.find_all([job.name, *sorted(job.mapping.depends_on & jobs.keys())])
+            self._states |= self._read_states(tables)
+            self._written = table if (table := tables.get(job.name)) and not table.is_copy else None
 
     def saving_steps(self) -> Iterator[Step]:
         """Yield the steps that store the baseline, after `read_outcome`."""

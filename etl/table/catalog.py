@@ -22,7 +22,7 @@ from etl.mapping.names import is_name
 from etl.server.keys import glob_escaped, is_output_record
 from etl.server.paging import scan_keys
 from etl.server.topology import Request, Server
-from etl.server.wire import Command, Refusal, unless_wrong_type
+from etl.server.wire import Command, Refusal, raise_refusal, unless_wrong_type
 from etl.table.layout import Layout
 from etl.table.outputs.record import PRESENT
 
@@ -175,16 +175,34 @@ class Catalog:
 
     def find_all(self, names: Iterable[str]) -> dict[str, Table]:
         """Read several records in one round trip. Where a catalog key is lost, read the record's copy."""
-        keys, wanted = self.server.keys, list(dict.fromkeys(names))
-        reads = [
+        wanted = list(dict.fromkeys(names))
+        return self._tables(wanted, self._ask(*self._record_reads(wanted)) if wanted else [])
+
+    def find_listed(self, likely: Iterable[str]) -> tuple[list[str], dict[str, Table]]:
+        """Return the list of tables, and the records of those and the `likely` ones.
+
+        That takes one round trip if the list has no others.
+        """
+        wanted = list(dict.fromkeys(likely))
+        listing, *replies = self._ask([("SMEMBERS", self.server.keys.tables())], *self._record_reads(wanted))
+        raise_refusal(listing)
+        listed = sorted(listing[0])
+        tables = self._tables(wanted, replies) | self.find_all({*listed}.difference(wanted))
+        return listed, {name: tables[name] for name in [*listed, *wanted] if name in tables}
+
+    def _record_reads(self, names: Sequence[str]) -> list[list[Command]]:
+        keys = self.server.keys
+        return [
             [
                 ("HMGET", keys.catalog(name), "format", "record", "ready", "changes"),
                 ("HMGET", keys.state(name, 0), "format", "record"),
             ]
-            for name in wanted
+            for name in names
         ]
+
+    def _tables(self, names: Sequence[str], answers: list[list[Any]]) -> dict[str, Table]:
         tables = {}
-        for name, replies in zip(wanted, self._ask(*reads) if reads else [], strict=True):
+        for name, replies in zip(names, answers, strict=True):
             original, copy = (reply if isinstance(reply, list) else [None] * 4 for reply in replies)
             if table := self._table(name, *original):
                 tables[name] = self._cache[name] = table
