@@ -18,7 +18,7 @@ from etl.values.durations import parse_duration
 from etl.values.stored import NUMBER_TYPES, ORDERED_TYPES, SCALAR_TYPES, value_order
 from etl.values.times import read_declared
 
-MOST_FIELDS = 10_000
+MOST_FIELDS = 3_000
 MOST_INDEXES = 1_000
 
 _TYPES_TAKING: dict[str, tuple[FieldType, ...]] = {

@@ -236,7 +236,7 @@ LIMITS = {
     + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
     "aliases written out": f"nulls: [&a {'x' * 100_000}{', *a' * 50_000}]",
     "nothing above defines it": "a: &a [*a]",
-    "over 10,000 entries": "".join(f"  f{n}:\n" for n in range(10_000)),
+    "over 3,000 entries": "".join(f"  f{n}:\n" for n in range(3_000)),
 }
 
 
