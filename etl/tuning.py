@@ -70,6 +70,8 @@ SET_READ_WHOLE = 150_000
 """A load reads a set of up to this size with SMEMBERS, in some 20 ms: half of what SSCAN costs the server."""
 LIST_READ_WHOLE = 50
 """A write of single rows reads a list whole if it has at most this many members for each changed one."""
+LIST_OUTPUT_READ_WHOLE = 2_000
+"""It reads all rows of an output's list up to this length, since a search takes more round trips."""
 LIST_WALK_MEMBERS = 2_000_000
 """Such a write rewrites a list if changing it in place would make the server walk more members than this."""
 

@@ -286,7 +286,8 @@ class OutputWrite:
 
     def _placed(self, output: ListOutput, ids: list[str], ours: list[tuple[str, Texts]]) -> list[str] | None:
         """Put a few rows into a long list of ids by a search. Return None if all its rows must be read."""
-        if output.private_fields or len(ids) <= tuning.LIST_READ_WHOLE * max(len(ours), 1):
+        few = max(tuning.LIST_OUTPUT_READ_WHOLE, tuning.LIST_READ_WHOLE * len(ours))
+        if output.private_fields or len(ids) <= few:
             return None
 
         def precedes(one: tuple[str, Texts], other: tuple[str, Texts]) -> bool:

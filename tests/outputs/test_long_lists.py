@@ -4,6 +4,7 @@ import random
 
 import pytest
 
+from etl import tuning
 from tests.support import on_both
 
 
@@ -18,7 +19,8 @@ def mapping(order):
 
 @on_both
 @pytest.mark.parametrize("order", ["rank", "-rank"])
-def test_rows_enter_move_and_leave_in_order(store, client, order):
+def test_rows_enter_move_and_leave_in_order(store, client, monkeypatch, order):
+    monkeypatch.setattr(tuning, "LIST_OUTPUT_READ_WHOLE", 50)
     dice, sign = random.Random(1), -1 if order == "-rank" else 1
     ranks = {id: dice.choice([None, *range(40)]) for id in range(0, 800, 2)}
     store.load([{"id": id, "rank": rank} for id, rank in ranks.items()], mapping=mapping(order))
