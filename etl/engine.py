@@ -23,6 +23,7 @@ _MEGABYTE = 1_000_000
 _MOST_EXPECTED = 1000 * _MEGABYTE
 _LEAST_BUDGET = 16 * _MEGABYTE
 _WIDE = 200
+_MOST_AGGREGATES = 1_000
 _AMPLE = 20
 _EXCESS_BYTES = 4 * _MEGABYTE
 _MOST_THREADS = 4
@@ -137,6 +138,14 @@ class Engine:
     def value(self, sql: str) -> Any:
         """Return the first cell of a query's first row."""
         return self.rows(sql)[0][0]
+
+    def aggregates(self, items: Sequence[str], relation: Relation | str) -> list[Any]:
+        """Return these aggregates of a relation. Very many take several passes.
+
+        Each takes DuckDB up to 100 KB, and planning them takes time by the square of their number.
+        """
+        lots = (items[at : at + _MOST_AGGREGATES] for at in range(0, len(items), _MOST_AGGREGATES))
+        return [value for lot in lots for value in self.rows(f"SELECT {', '.join(lot)} FROM {relation}")[0]]
 
     def table(self, stem: str, select: str) -> str:
         """Keep the result of `select` as a table, and return its name."""

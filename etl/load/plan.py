@@ -368,10 +368,10 @@ def _tally(target: Target, changes: str) -> tuple[list[int], RowChanges, list[bo
         [f"count({value})" for value in clears],
         [f"bool_or(w{number})" for number in range(len(target.layout.indexes))],
     ]
-    lists = ", ".join(f"[{', '.join(group)}]" for group in groups)
-    [(total, counts, set_in, cleared_in, entries)] = target.engine.rows(
-        f"SELECT greatest(count(*), 1), {lists} FROM {changes}"
-    )
+    items = ["greatest(count(*), 1)", *(item for group in groups for item in group)]
+    figures = iter(target.engine.aggregates(items, changes))
+    total = next(figures)
+    counts, set_in, cleared_in, entries = ([next(figures) for _ in group] for group in groups)
     values_set, names_cleared = (
         [Column(sql, rows / total) for sql, rows in zip(values, found, strict=True)]
         for values, found in ((sets, set_in), (clears, cleared_in))

@@ -48,8 +48,8 @@ def measure(engine: Engine, rows: str, fields: Sequence[str], stored: Collection
     """Measure rows that have these fields. Those that aren't to be `stored` count as null in every row."""
     mapped = [name for name in fields if name in stored]
     columns = [f"f{number}" for number, name in enumerate(fields) if name in stored]
-    figures = ", ".join(f"[count({it}), sum(strlen({it}))::BIGINT, max(strlen({it}))]" for it in columns)
-    count, *by_field = engine.rows(f"SELECT greatest(count(*), 1), {figures} FROM {rows}")[0]
+    figures = (f"[count({it}), sum(strlen({it}))::BIGINT, max(strlen({it}))]" for it in columns)
+    count, *by_field = engine.aggregates(["greatest(count(*), 1)", *figures], rows)
     total = sum(
         values * (len(name) + _PROTOCOL_BYTES_A_FIELD) + (size or 0)
         for name, (values, size, _) in zip(mapped, by_field, strict=True)
