@@ -14,7 +14,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
-from etl.arguments import Source, checked, checked_value
+import redis
+
+from etl.arguments import Source, checked
 from etl.errors import UsageError, option
 from etl.limits import STATEMENT_CHARACTERS as STATEMENT_CHARACTERS
 from etl.mapping import model
@@ -27,7 +29,7 @@ from etl.server.private import PrivateServer as PrivateServer
 from etl.server.private import home as home
 from etl.server.topology import Server
 from etl.server.urls import PRIVATE as PRIVATE
-from etl.server.urls import settings_of_url
+from etl.server.urls import settings_of_client, settings_of_url
 from etl.table.catalog import Catalog
 from etl.values.stored import Row, Value
 from etl.workspace import replacing as replacing
@@ -45,7 +47,6 @@ if TYPE_CHECKING:
     from etl.rows.transaction import Transaction
     from etl.rows.writer import RowWriter
     from etl.scan.result import Scan
-    from etl.server.redis_py import Client
     from etl.sql.select import SelectRunner
     from etl.sql.statement import Answer, SqlArguments
     from etl.streams.model import Change, Gap, KeyEvent, Notify
@@ -53,9 +54,6 @@ if TYPE_CHECKING:
     from etl.streams.stream import Stream
     from etl.streams.watch import Watcher
     from etl.table.kinds.selection import FlagHelp
-else:
-    # `connect` checks a client itself, so that a URL needs no import of redis-py.
-    Client = object
 
 DIFFERENCES_SHOWN = 20
 
@@ -72,7 +70,7 @@ Params = Sequence[Any] | Mapping[str, Any] | None
 
 @checked
 def connect(
-    url: str | Client | None = None,
+    url: str | redis.Redis | redis.RedisCluster | redis.ConnectionPool | None = None,
     *,
     namespace: str | None = None,
     pool_size: int = 16,
@@ -90,15 +88,13 @@ def connect(
         url = os.environ.get("REDIS_URL")
     if namespace is None:
         namespace = os.environ.get("ETL_NAMESPACE")
+    if isinstance(url, redis.ConnectionPool):
+        url = redis.Redis(connection_pool=url)
     private = url is None or url == PRIVATE
     if url is None or url == PRIVATE:
         settings = settings_of_url(PrivateServer().start())
-    elif isinstance(url, str):
-        settings = settings_of_url(checked_value("url", url, str))
     else:
-        from etl.server import redis_py
-
-        settings = redis_py.settings_of_client(checked_value("url", url, str | redis_py.Client))
+        settings = settings_of_url(url) if isinstance(url, str) else settings_of_client(url)
     server = Server(
         settings,
         namespace=namespace,

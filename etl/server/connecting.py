@@ -1,19 +1,35 @@
-"""Opens a connection and signs in. If that fails, the error names the setting that mends it."""
+"""Opens a connection with TLS and a sign-in. If that fails, the error names the setting that mends it."""
 
-import socket
+import ssl
+from typing import Any
 
-from etl.errors import EtlError, ServerError, option
+import redis
+
+from etl.errors import EtlError, ServerError, UsageError, option
 from etl.server.urls import SENTINEL_FORM, Settings, uses_tls
-from etl.server.wire import Command, Disconnected, Refusal, Wire
+from etl.server.wire import Disconnected, Wire, tls_alert
 
-_SIGN_IN = {"username", "password", "credential_provider", "client_name", "db"}
-_PLAIN = {"host", "port", "path", "socket_timeout", "socket_connect_timeout"}
-"""The settings for which a socket needs no help from redis-py."""
-_KEEPALIVE = {"TCP_KEEPIDLE": 30, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
+# OpenSSL's codes for a certificate that is out of date, and for one with another name.
+_OUT_OF_DATE = (9, 10)
+_OTHER_NAME = (62, 64)
 
 
 class SignInError(ServerError):
     """The server wants a password, or refused the one that it was given."""
+
+
+class _TlsConnection(redis.SSLConnection):
+    """A TLS connection that can check the certificate against another name than the host's."""
+
+    certificate_name: str | None = None
+    reached = False
+
+    def _wrap_socket_with_ssl(self, sock: Any) -> Any:
+        host, self.host, self.reached = self.host, self.certificate_name or self.host, True
+        try:
+            return super()._wrap_socket_with_ssl(sock)  # type: ignore[no-untyped-call]
+        finally:
+            self.host = host
 
 
 class Connector:
@@ -24,77 +40,56 @@ class Connector:
     """
 
     def __init__(self, settings: Settings, address: str, given_host: str | None = None) -> None:
-        self._settings = settings
-        self._socket_settings = {name: it for name, it in settings.items() if name not in _SIGN_IN}
+        self._settings = settings.copy()
         self._address = address
+        self._class = self._settings.pop("connection_class", redis.Connection)
         self._names = [None, given_host] if given_host not in (None, settings.get("host")) else [None]
+        self._is_tls = uses_tls(settings)
+        if self._class is redis.SSLConnection:
+            self._class = _TlsConnection
+        if self._is_tls and settings.get("ssl_ca_certs") and not settings.get("ssl_include_verify_flags"):
+            # A private authority may lack keyUsage, which Python 3.13 demands.
+            self._settings["ssl_exclude_verify_flags"] = [
+                *(settings.get("ssl_exclude_verify_flags") or ()),
+                ssl.VERIFY_X509_STRICT,
+            ]
 
     def open(self) -> Wire:
-        try:
-            wire = Wire(self._open_socket(), self._address)
-        except OSError as error:
-            reason = "no answer in time" if isinstance(error, TimeoutError) else error.strerror or str(error)
-            raise self._unreachable(reason, hung_up=isinstance(error, ConnectionResetError)) from None
-        try:
-            self._sign_in(wire)
-        except BaseException:
-            wire.close()
-            raise
-        return wire
+        errors = []
+        for name in self._names:
+            connection = None
+            try:
+                connection = self._class(**self._settings)
+                connection.certificate_name = name
+                connection.connect()
+            except (redis.RedisError, TypeError) as error:
+                errors.append(self._explain(error, reached=getattr(connection, "reached", False)))
+                if getattr(_cause_of(error), "verify_code", None) not in _OTHER_NAME:
+                    raise errors[-1] from None
+            else:
+                if name:
+                    self._names = [name, None]
+                return Wire(connection, self._address)
+        raise errors[-1]
 
-    def _open_socket(self) -> socket.socket:
-        if self._socket_settings.keys() <= _PLAIN:
-            return _plain_socket(self._socket_settings)
-        from etl.server.redis_py import OtherName, open_socket
-
-        first, *others = self._names
-        try:
-            return open_socket(self._socket_settings, self._address, first)
-        except OtherName:
-            if not others:
-                raise
-        opened = open_socket(self._socket_settings, self._address, others[0])
-        self._names = [*others, first]
-        return opened
-
-    def _sign_in(self, wire: Wire) -> None:
-        """Sign in, name the connection and choose the database, in one round trip."""
-        settings = self._settings
-        user, password = settings.get("username"), settings.get("password") or ""
-        provider = settings.get("credential_provider")
-        credentials = provider.get_credentials() if provider else (user, password) if user else (password,)
-        auth: list[Command] = [("AUTH", *credentials)] if any(credentials) else []
-        rest: list[Command] = [("CLIENT", "SETNAME", name)] if (name := settings.get("client_name")) else []
-        rest += [("SELECT", database)] if (database := settings.get("db")) else []
-        if not (auth or rest):
-            return
-        try:
-            replies = wire.run([*auth, *rest], check=False)
-            if auth and "wrong number of arguments" in str(replies[0]):
-                # A proxy may know passwords, but no users.
-                replies = wire.run([("AUTH", credentials[-1]), *rest], check=False)
-        except Disconnected as error:
-            raise self._unreachable(error.message.rpartition(": ")[2], hung_up=not error.timed_out) from None
-        for reply in replies:
-            if isinstance(reply, Refusal):
-                raise self._explain(reply, str(credentials[-1]) if auth else "")
-
-    def _explain(self, refusal: Refusal, password: str) -> EtlError:
-        reply = refusal.message.partition(": ")[2].removeprefix("ERR ")
-        reason = reply.replace(password, "***") if password else reply
-        if refusal.code in ("NOAUTH", "WRONGPASS") or (refusal.code == "ERR" and _is_about_password(reply)):
-            return self._sign_in_error(reply)
-        if refusal.code == "LOADING" or "max number of clients" in reply:
-            return self._unreachable(reason, hung_up=False)
-        return self._refused(reply, reason)
-
-    def _unreachable(self, reason: str, *, hung_up: bool) -> Disconnected:
+    def _explain(self, error: Exception, *, reached: bool) -> EtlError:
+        if isinstance(error, TypeError):
+            return UsageError("the server's URL has an unknown option", hint="Check what follows the ?.")
+        password, cause = self._settings.get("password"), _cause_of(error)
+        reason = str(error).replace(password, "***") if password else str(error)
+        if isinstance(error, redis.AuthenticationError):
+            return self._sign_in_error(str(error))
+        if isinstance(error, redis.ResponseError):
+            return self._refused(str(error), reason)
+        if isinstance(cause, ssl.SSLError) and (explained := self._tls_error(cause)):
+            return explained
         hint: str = "Check that the server is running, and that " + option("url", ...)
         hint += " or REDIS_URL names it."
-        return Disconnected(
-            f"can't connect to {self._address}: {reason}",
-            hint=hang_up_hint(is_tls=uses_tls(self._settings)) if hung_up else hint,
-        )
+        if reached and isinstance(cause, TimeoutError):
+            reason, hint = "it doesn't answer in TLS", "If it has no TLS, change rediss to redis in the URL."
+        elif reached or isinstance(cause, ConnectionResetError) or "closed by server" in str(error):
+            hint = hang_up_hint(is_tls=self._is_tls)
+        return Disconnected(f"can't connect to {self._address}: {reason}", hint=hint)
 
     def _sign_in_error(self, reply: str) -> SignInError:
         if "without any password" in reply or "no password is set" in reply:
@@ -128,32 +123,28 @@ class Connector:
             hint = "Grant +select to this user."
         return ServerError(f"{self._address} refused the database in the URL: {reason}", hint=hint)
 
-
-def _plain_socket(settings: Settings) -> socket.socket:
-    timeout = settings["socket_connect_timeout"]
-    if "path" in settings:
-        opened = socket.socket(socket.AF_UNIX)
-        try:
-            opened.settimeout(timeout)
-            opened.connect(settings["path"])
-        except OSError:
-            opened.close()
-            raise
-    else:
-        opened = socket.create_connection(
-            (settings.get("host", "localhost"), settings.get("port", 6379)), timeout
-        )
-        opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        for name, value in _KEEPALIVE.items():
-            if hasattr(socket, name):
-                opened.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    opened.settimeout(settings["socket_timeout"])
-    return opened
-
-
-def _is_about_password(reply: str) -> bool:
-    return any(words in reply for words in ("invalid password", "without any password", "no password is set"))
+    def _tls_error(self, cause: ssl.SSLError) -> EtlError | None:
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            hint = "Name its certificate authority's file in the URL: ?ssl_ca_certs=FILE."
+            if cause.verify_code in _OTHER_NAME:
+                hint = (
+                    "Put the name that the certificate is for in the URL. "
+                    "If you can't, ?ssl_check_hostname=false turns this check off."
+                )
+            elif cause.verify_code in _OUT_OF_DATE:
+                hint = "Renew the server's certificate, or correct this machine's clock."
+            return ServerError(
+                f"can't trust the certificate of {self._address}: {cause.verify_message}", hint=hint
+            )
+        if cause.reason in ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE"):
+            return ServerError(f"{self._address} doesn't speak TLS", hint="Start the URL with redis://.")
+        if cause.library == "X509" or "PEM" in str(cause):
+            return UsageError(
+                "a TLS file in the server's URL can't be used",
+                hint="ssl_ca_certs and ssl_certfile must hold PEM certificates. "
+                "ssl_keyfile must hold the key of ssl_certfile, unless that file has the key too.",
+            )
+        return tls_alert(cause, self._address)
 
 
 def hang_up_hint(*, is_tls: bool) -> str:
@@ -168,3 +159,13 @@ def wants_password(address: str) -> SignInError:
         f"{address} wants a password",
         hint="Give it in " + option("url", ...) + " or REDIS_URL: redis://USER:PASSWORD@HOST:PORT.",
     )
+
+
+def _cause_of(error: BaseException) -> OSError | None:
+    """Return the system's error behind one of redis-py's, if there is one."""
+    cause: BaseException | None = error
+    while cause is not None:
+        if isinstance(cause, OSError):
+            return cause
+        cause = cause.__cause__ or cause.__context__
+    return None

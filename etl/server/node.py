@@ -7,6 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
 from etl.errors import ServerError
 from etl.server.connecting import Connector
 from etl.server.urls import Settings, address_of
@@ -54,7 +57,14 @@ class Node:
             Node, pool_size=pool_size, timeout=timeout, given_host=settings.get("host")
         )
         defaults = {"socket_timeout": timeout, "socket_connect_timeout": min(timeout, _CONNECT_SECONDS)}
-        settings = defaults | settings
+        pinned = {
+            "protocol": 2,
+            "retry": Retry(NoBackoff(), 0),
+            "retry_on_timeout": False,
+            "health_check_interval": 0,
+            "driver_info": None,
+        }
+        settings = {**defaults, **settings, **pinned}
         self._pool_size: int = settings.pop("max_connections", pool_size)
         self._timeout: float = settings.pop("timeout", timeout)
         self._connector = Connector(settings, self.address, given_host)
@@ -65,7 +75,7 @@ class Node:
         settings = self._given_settings.copy()
         settings.update(host=host or settings.get("host", "localhost"), port=port)
         if settings.pop("path", None):
-            settings.pop("connection_class", None)
+            del settings["connection_class"]
         return self._new_node(settings)
 
     def borrow(self) -> "Loan":

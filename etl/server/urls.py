@@ -1,9 +1,11 @@
-"""Turns a URL into connection settings, and names a server without its password."""
+"""Turns a URL or a redis-py client into connection settings, and names a server without its password."""
 
 import os
 import re
 from typing import Any
-from urllib.parse import SplitResult, quote, unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
+
+import redis
 
 from etl.errors import UsageError, option
 
@@ -11,10 +13,10 @@ PRIVATE = "private"
 """The `url` that names the private server."""
 
 Settings = dict[str, Any]
-"""The arguments of a redis-py connection, and up to four of our own.
+"""The arguments of a redis-py connection, and up to three of our own.
 
-`tls` asks for TLS, and `partitioned` for a cluster's partitions. `sentinels` holds the settings of each
-Sentinel, and `service` is their name for the primary; these two stand in place of a host and port.
+`partitioned` asks for a cluster's partitions. `sentinels` holds the settings of each Sentinel, and `service`
+is their name for the primary; these two stand in place of a host and port.
 """
 
 SENTINEL_FORM = "redis+sentinel://HOST:PORT,HOST:PORT/NAME"
@@ -24,7 +26,8 @@ _FORMS = (
 )
 _LARGEST_OPTION = 1_000_000
 _SENTINEL_PORT = 26379
-_CREDENTIALS = ("username", "password")
+_CREDENTIALS = ("username", "password", "credential_provider")
+_PLACE = ("host", "port", "path", "db")
 _SCHEME = re.compile(r"(?:redis|valkey)(s?)(\+sentinel)?://", re.IGNORECASE)
 
 
@@ -46,7 +49,7 @@ def settings_of_url(url: str) -> Settings:
 def _one_server(url: str) -> Settings:
     try:
         parts = urlsplit(url)
-        settings = _options(parts.query) | _login_and_place(url, parts)
+        settings: Settings = dict(redis.connection.parse_url(url))
     except ValueError:
         raise _malformed("the server's URL is malformed") from None
     if parts.fragment or ("@" in parts.path + parts.query and parts.scheme != "unix"):
@@ -55,8 +58,8 @@ def _one_server(url: str) -> Settings:
         raise _malformed("the server's URL names no host or socket")
     if parts.scheme != "unix" and not re.fullmatch(r"/?[0-9]*", parts.path):
         raise _malformed("the database in the server's URL is not a number")
-    if parts.scheme != "unix" and parts.path.strip("/"):
-        settings.setdefault("db", int(parts.path.strip("/")))
+    if settings.keys() & {"sentinels", "service"}:
+        raise _malformed("the server's URL has an unknown option")
     if parts.scheme != "rediss" and any(name.startswith("ssl_") for name in settings):
         raise UsageError("the server's URL has an ssl_ option, but no TLS", hint="Start it with rediss://.")
     for name in ("socket_timeout", "socket_connect_timeout", "timeout", "max_connections"):
@@ -68,28 +71,6 @@ def _one_server(url: str) -> Settings:
     if (partitioned := settings.pop("partitioned", "false").lower()) not in ("true", "false"):
         raise UsageError("partitioned in the server's URL must be true or false")
     return settings | ({"partitioned": True} if partitioned == "true" else {})
-
-
-def _options(query: str) -> Settings:
-    if not query:
-        return {}
-    from etl.server.redis_py import url_options
-
-    options = url_options(query)
-    if options.keys() & {"sentinels", "service", "tls", "connection_class", "credential_provider"}:
-        raise _malformed("the server's URL has an unknown option")
-    return options
-
-
-def _login_and_place(url: str, parts: SplitResult) -> Settings:
-    if not url.lower().startswith(("redis://", "rediss://", "unix://")):
-        raise ValueError
-    place = {"path": parts.path} if parts.scheme == "unix" else {"host": parts.hostname}
-    texts = {"username": parts.username, "password": parts.password, **place}
-    settings: Settings = {name: unquote(text) for name, text in texts.items() if text}
-    if parts.scheme != "unix" and parts.port is not None:
-        settings["port"] = parts.port
-    return settings | ({"tls": True} if parts.scheme == "rediss" else {})
 
 
 def _behind_sentinels(scheme: str, rest: str) -> Settings:
@@ -105,16 +86,43 @@ def _behind_sentinels(scheme: str, rest: str) -> Settings:
             hint=f"End it with the name that the Sentinels monitor: {SENTINEL_FORM}.",
         )
     settings = {name: value for name, value in each[0].items() if name not in ("host", "port")}
-    sign_in = {name: settings.pop(own) for name in _CREDENTIALS if (own := f"sentinel_{name}") in settings}
-    shared = {name: it for name, it in settings.items() if name.startswith(("ssl_", "tls"))}
+    sign_in = {
+        name: settings.pop(own) for name in _CREDENTIALS[:2] if (own := f"sentinel_{name}") in settings
+    }
+    shared = {name: it for name, it in settings.items() if name.startswith(("ssl_", "connection_class"))}
     sentinels = [
         {"host": it["host"], "port": it.get("port", _SENTINEL_PORT), **shared, **sign_in} for it in each
     ]
     return settings | {"sentinels": sentinels, "service": unquote(service)}
 
 
+def settings_of_client(client: redis.Redis | redis.RedisCluster) -> Settings:
+    """Return where a client connects and how it signs in, without its retries, decoding or protocol."""
+    if isinstance(client, redis.RedisCluster):
+        client = client.get_redis_connection(client.get_default_node())
+    pool = client.connection_pool
+    settings = {
+        name: value
+        for name, value in pool.connection_kwargs.items()
+        if name in (*_PLACE, *_CREDENTIALS, "client_name") or name.startswith("ssl_")
+    }
+    if isinstance(pool, redis.SentinelConnectionPool):
+        if not pool.is_master:
+            raise UsageError("this client is for a replica", hint="Pass the one from Sentinel.master_for.")
+        # Its own class of connection would look the primary up, and reconnect, behind our back.
+        is_tls = issubclass(pool.connection_class, redis.SSLConnection)
+        return settings | {
+            "connection_class": redis.SSLConnection if is_tls else redis.Connection,
+            "sentinels": [*map(settings_of_client, pool.sentinel_manager.sentinels)],
+            "service": pool.service_name,
+        }
+    if not settings.keys() & {"host", "path"}:
+        raise UsageError("this client names no server of its own", hint="Pass the primary's URL instead.")
+    return settings | {"connection_class": pool.connection_class}
+
+
 def uses_tls(settings: Settings) -> bool:
-    return bool(settings.get("tls"))
+    return issubclass(settings.get("connection_class", redis.Connection), redis.SSLConnection)
 
 
 def address_of(settings: Settings) -> str:

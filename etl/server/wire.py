@@ -1,17 +1,16 @@
 """One connection to Redis, which sends packed commands and never retries or reconnects."""
 
 import math
-import os
 import re
 import select
 import socket
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 from functools import lru_cache
 from itertools import islice
 from typing import Any
 
 import hiredis
+import redis
 
 from etl.errors import ServerError
 from etl.server.traffic import count_traffic
@@ -153,9 +152,10 @@ class Wire:
     Bytes that aren't UTF-8 become surrogates, which `pack` turns back into the same bytes.
     """
 
-    def __init__(self, opened: socket.socket, address: str) -> None:
-        self._socket = opened
-        self._process = os.getpid()
+    def __init__(self, connection: redis.connection.AbstractConnection, address: str) -> None:
+        self._connection = connection
+        # redis-py has done the handshake. Its own send and read would reconnect, and are slow.
+        self._socket: socket.socket = connection._sock  # type: ignore[assignment]
         self._reader = new_reader()
         self._poll = select.poll()
         self._poll.register(self._socket, select.POLLIN)
@@ -225,14 +225,7 @@ class Wire:
         return self._socket.fileno() >= 0 and not self._poll.poll(0) and not self._reader.has_data()
 
     def close(self) -> None:
-        # A shutdown wakes a thread that waits for a reply. After a fork, it would cut the parent off.
-        if self._process == os.getpid():
-            with suppress(OSError):
-                self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
-
-    def __del__(self) -> None:
-        self._socket.close()
+        self._connection.disconnect()
 
     def unread(self, data: bytes) -> None:
         """Give bytes from `receive` back, for `read` to parse."""
