@@ -24,6 +24,8 @@ from etl.values.stored import identity_sql
 if TYPE_CHECKING:
     from etl.transform.expression import Attempt, Expression
 
+_MOST_REPLACED = 100
+"""Planning takes time by the square of the replaced columns. With more than this, a copy is quicker."""
 _BLANKS = literal("".join(character for character in map(chr, range(0x3001)) if character.isspace()))
 
 
@@ -48,6 +50,8 @@ def derived(job: Job, rows: Relation, names: Iterable[str]) -> Relation:
                 changes[column] = f"coalesce({value}, if({job.unknown_sql(name)}, NULL, {literal(default)}))"
             joins += bool(field.computed)
         rows = rows.replacing(changes, " ".join(joining))
+        if len(changes) > _MOST_REPLACED:
+            rows, joins = rows.with_sql(job.engine.table("rows", f"FROM {rows}")), 0
     return rows
 
 

@@ -29,6 +29,14 @@ def test_defaults_lookups_and_expressions_see_the_fields_before_them(store):
     assert a["sum29"] == b["its"] == 2 * sum(COLUMNS) - 7
 
 
+def test_hundreds_of_defaults(store):
+    more = {f"d{n}": {"type": "int", "optional": True, "default": str(n)} for n in range(150)}
+    prepare({"a": lambda n: n}, more | {"total": {"type": "int", "expr": "c2 + d149"}}, type="int")
+    store.load("t.csv")
+    row = store.get("t", "a")
+    assert [row[name] for name in more] == [*range(150)] and row["total"] == 151
+
+
 def test_every_check_finds_its_bad_row(store):
     rows = {
         "good": lambda n: 9,
