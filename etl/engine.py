@@ -98,8 +98,8 @@ class Engine:
     def expect_columns(self, count: int) -> None:
         """Prepare for queries over this many columns."""
         if count > _WIDE:
-            # DuckDB's search for them takes time by the square of the columns.
-            self.run("SET disabled_optimizers = 'common_subexpressions'")
+            # The time of the first grows by the square of the columns, and that of the second even faster.
+            self.run("SET disabled_optimizers = 'common_subexpressions,projection_placement'")
 
     @contextmanager
     def unlimited_for(self, most_bytes: int) -> Iterator[None]:

@@ -56,3 +56,13 @@ def test_three_places_stay_as_they_are_and_other_spellings_are_read(store, clien
     store.load("t.csv")
     assert client.hmget("t:a", [f"c{n}" for n in COLUMNS]) == [f"1.{n:03}" for n in COLUMNS]
     assert client.hmget("t:b", [f"c{n}" for n in COLUMNS]) == ["2.500"] * len(COLUMNS)
+
+
+def test_one_changed_column_among_hundreds(store):
+    def load(first):
+        lines = [["id", *(f"c{n}" for n in range(300))], *([id, first, *range(299)] for id in "ab")]
+        return store.load(write("t.csv", "".join(",".join(map(str, line)) + "\n" for line in lines)))
+
+    load(0)
+    load(1)
+    assert store.get("t", "b") == {"id": "b", "c0": 1, **{f"c{n + 1}": n for n in range(299)}}
