@@ -14,7 +14,7 @@ from etl.errors import DataError, counted, quoted
 from etl.extract.formats.body import cells_pattern, delimiter_pattern, skip_option
 from etl.extract.model import Cells, PassedOver, Tally
 from etl.mapping.model import ID_SEPARATOR
-from etl.relation import literal
+from etl.relation import literal, one_of
 from etl.values.formats import NULL_MARKERS
 
 Row = Sequence[str | None]
@@ -214,9 +214,10 @@ class Footer:
         cells, engine = self.cells, self.engine
         columns = [f"c{at}" for at in range(min(len(cells.header), _GLANCE_COLUMNS))]
         is_lone = " + ".join(f"({column} IS NOT NULL)::TINYINT" for column in columns) + " = 1"
-        found = engine.rows(
-            f"SELECT rowid, * FROM {cells.table} WHERE {is_lone} ORDER BY 1 LIMIT {_MOST_NOTES}"
-        )
+        first = f"SELECT rowid FROM {cells.table} WHERE {is_lone} ORDER BY 1 LIMIT {_MOST_NOTES}"
+        wanted = one_of("rowid", [place for (place,) in engine.rows(first)])
+        # DuckDB would need hundreds of megabytes to sort a few rows of a wide table.
+        found = sorted(engine.rows(f"SELECT rowid, * FROM {cells.table} WHERE {wanted}"))
         places, rows = [it[0] for it in found], [it[1:] for it in found]
         texts = [*map(_lone_text, rows)]
         if (
@@ -290,7 +291,8 @@ class Footer:
 
     def _rows(self, first: int, most: int = _MOST_NOTES) -> Sequence[Row]:
         wanted = f"rowid >= {first} AND rowid < {first + most}"
-        return self.engine.rows(f"FROM {self.cells.table} WHERE {wanted} ORDER BY rowid")
+        rows = self.engine.rows(f"SELECT rowid, * FROM {self.cells.table} WHERE {wanted}")
+        return [row[1:] for row in sorted(rows)]
 
     def _is_held(self, row: Row) -> bool:
         parts = [row[int(column[1:])] or "" for column in self.id_columns or ()]

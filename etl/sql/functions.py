@@ -145,7 +145,9 @@ class _Source:
         cells = ["unnest(range(count)) AS place", *(f"unnest({name}) AS {name}" for name in types)]
         session.expect_columns(len(types))
         lines = session.json_lines(path, lists, longest=longest)
-        self._table = session.table("rows", f"SELECT {', '.join(cells)} FROM {lines}")
+        # DuckDB reserves far more for each column of a new table than a few rows use.
+        with session.unlimited_for(self.size):
+            self._table = session.table("rows", f"SELECT {', '.join(cells)} FROM {lines}")
         path.unlink()
         self._shown = {name: self.COMPUTED.get(name, name) for name in self._built_in}
         self._shown |= {name: columns[field] for field, name in self._column_names([*columns]).items()}
