@@ -56,6 +56,8 @@ class Recipe:
                 f"fields of {mapping.table} form a cycle: {' → '.join(error.args[1][::-1])}",
                 hint="Take one of them from a column of the file.",
             ) from None
+        if mapping.expires:
+            self._put_before_own_lookups(mapping.expires)
         self.before_where = self.behind([*mapping.id, *(self.where.fields if self.where else ())])
         self.after_where = [name for name in self.order if name not in self.before_where]
         self.plain = {name for name, it in fields.items() if it.stored and not (it.computed or it.default)}
@@ -123,6 +125,14 @@ class Recipe:
         if target not in self.mapping.fields:
             raise no_such_target(self.mapping, name, self.mapping)
         return [by, target, *self.mapping.id]
+
+    def _put_before_own_lookups(self, deadline: str) -> None:
+        """Work the deadline out before each lookup in the same table, which must not see expired rows."""
+        first = self.behind([deadline])
+        self.order = [*dict.fromkeys([*first, *self.order])]
+        for name, (table, _) in self.lookups.items():
+            if table == self.mapping.table and name not in first:
+                self.inputs[name].append(deadline)
 
     def compile(self, text: str, key: str, *, condition: bool = False) -> "Expression":
         """Compile one of the mapping's expressions. `key` is its place, for errors."""

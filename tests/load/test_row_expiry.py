@@ -370,3 +370,12 @@ def test_a_lookup_into_the_same_table_finds_no_expired_row(store, client):
     wait_until(lambda: not client.exists("staff:b"))
     store.load("staff.csv")
     assert [client.hget(f"staff:{n}", "boss_n") for n in "cde"] == [None, None, "c"]
+
+
+@pytest.mark.parametrize("step", [1, -1], ids=["deadline first", "lookup first"])
+def test_a_lookup_into_the_same_table_goes_by_a_computed_deadline(store, client, step):
+    computed = ["until: {type: datetime, expr: made + INTERVAL 1 DAY}", "boss_n: {lookup: staff.n, by: boss}"]
+    fields = ", ".join(["n: {}", "boss: {}", "made: {type: date}", *computed[::step]])
+    write("configs/staff.yaml", f"{{table: staff, id: n, expires: until, fields: {{{fields}}}}}")
+    store.load(write("staff.csv", "n,boss,made\na,,2001-01-01\nb,a,2090-01-01\nc,b,2090-01-01\n"))
+    assert [client.hget(f"staff:{n}", "boss_n") for n in "bc"] == [None, "b"]
