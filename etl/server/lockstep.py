@@ -33,7 +33,7 @@ def in_lockstep(server: Server, job: Callable[[Item], T], items: Sequence[Item])
         rounds = _Rounds(server, len(some))
         with Threads(len(some)) as threads:
             try:
-                results += [it.result() for it in [threads.submit(rounds.run, job, item) for item in some]]
+                results += [it.result() for it in rounds.start(threads, job, some)]
             finally:
                 rounds.cancel()
     return results
@@ -49,7 +49,14 @@ class _Rounds:
         self._waiting: list[tuple[Sequence[Request], Future[tuple[list[list[Any]], float]]]] = []
         self._lock = threading.Lock()
 
-    def run(self, job: Callable[[Item], T], item: Item) -> T:
+    def start(self, threads: Threads, job: Callable[[Item], T], items: Sequence[Item]) -> list[Future[T]]:
+        """Give each item's job a thread."""
+        # The lock keeps any job from ending meanwhile. From Python 3.12, a pool can count a freed thread as
+        # idle once too often. A job would then stay queued, and the others would wait for it for ever.
+        with self._lock:
+            return [threads.submit(self._run, job, item) for item in items]
+
+    def _run(self, job: Callable[[Item], T], item: Item) -> T:
         try:
             with self._server.diverted(self._fan_out):
                 return job(item)
