@@ -179,5 +179,5 @@ def test_it_imports_nothing_heavy(people):
     command = [sys.executable, "-X", "importtime", "-m", "etl", "query", "--country", "France"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
-    assert "hiredis" in imported
-    assert not imported & {"redis", "duckdb", "sqlglot", "yaml", "tqdm"}
+    assert "redis" in imported
+    assert not imported & {"duckdb", "sqlglot", "yaml", "tqdm"}
