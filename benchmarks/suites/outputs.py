@@ -58,4 +58,6 @@ def products(bench):
         region = dice.choice(["eu", "us", "apac"])
         return f"SKU-{number:07}", name, region, price, f"c{dice.randrange(50)}", dice.randrange(100_000)
 
-    return csv_file(bench.folder / f"products-{count}.csv", lambda: [HEADER, *map(row, range(count))])
+    return csv_file(
+        bench.folder / f"goods-for-outputs-{count}.csv", lambda: [HEADER, *map(row, range(count))]
+    )

@@ -44,7 +44,7 @@ def run(bench: Bench) -> None:
             pipe.execute()
 
     def save(frame) -> None:
-        frame.write.format("etl").options(url=url, mapping=str(MAPPING)).mode("append").save()
+        frame.write.format("etl").options(url=url, mapping=str(MAPPING), create="true").mode("append").save()
 
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
     builder = SparkSession.builder.master("local[2]").config("spark.driver.memory", "2g")
