@@ -23,6 +23,8 @@ def isolated(tmp_path, monkeypatch):
     monkeypatch.delenv("REDIS_URL", raising=False)
     monkeypatch.delenv("ETL_NAMESPACE", raising=False)
     monkeypatch.delenv("ETL_CONFIGS", raising=False)
+    # A busy machine must not pass for a slow link.
+    monkeypatch.setattr("etl.tuning.SLOW_LINK_SECONDS", 60)
 
 
 @pytest.fixture(scope="session")
