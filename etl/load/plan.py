@@ -124,8 +124,7 @@ class Plan:
         """Estimate how many of the rows that stay gain, change or lose an entry of one output."""
         engine = self.target.engine
         written = f"op = 'change' AND wo AND id IN (SELECT id FROM {diff.wrong} WHERE NOT is_right)"
-        entry = "key" if diff.output.spec.fields else "key, member"
-        lost = engine.count(f"(SELECT DISTINCT {entry} FROM {diff.wrong} WHERE NOT wanted)")
+        lost = engine.count(f"(SELECT DISTINCT {diff.output.counted_by} FROM {diff.wrong} WHERE NOT wanted)")
         return max(engine.count(self.changes, written), lost - self.vanished)
 
     @cached_property

@@ -61,7 +61,7 @@ def _lost_entries(job: Job, write: OutputWrite) -> tuple[int, int]:
     engine, output, diff = job.session.engine, write.output, write.diff
     if not (job.stored and diff.size and engine.count(diff.wrong, "NOT wanted")):
         return 0, 0
-    entry = "key" if output.spec.fields else "key, member"
+    entry = output.counted_by
 
     def count(entries: str) -> int:
         return engine.count(f"(SELECT DISTINCT {entry} FROM {entries})")

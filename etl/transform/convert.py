@@ -132,9 +132,9 @@ def _not_stored(job: Job, name: str, field: Field) -> str:
 
 
 def _met_by_any_row(job: Job, rows: Relation, *groups: dict[str, str]) -> list[set[str]]:
-    """For each group of named conditions, return the names that some row meets. It takes one pass."""
+    """For each group of named conditions, return the names that some row meets."""
     tests = [f"bool_or({sql})" for group in groups for sql in group.values()]
-    found = iter(job.engine.rows(f"SELECT {', '.join(tests)} FROM {rows} r")[0] if tests else ())
+    found = iter(job.engine.aggregates(tests, f"{rows} r"))
     return [{name for name in group if next(found)} for group in groups]
 
 

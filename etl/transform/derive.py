@@ -10,8 +10,6 @@ from etl.mapping.ids import id_order_sql, refuse_if_numbered
 from etl.mapping.model import FieldType, Mapping
 from etl.mapping.values import canonical, default_value
 from etl.relation import Relation, literal
-from etl.server.keys import Keys
-from etl.table.layout import Layout
 from etl.transform.convert import read_values
 from etl.transform.job import Job
 from etl.transform.model import Rows
@@ -118,8 +116,8 @@ def _table(job: Job, rows: Relation, table: str) -> Rows | None:
         if other := job.other_table(table):
             refuse_if_numbered(other.mapping, f"be referred to by {job.mapping.table}")
         return other
-    if job.context.now is not None and (expiry := Layout(job.mapping, Keys()).expiry):
-        rows = rows.where(f"NOT {expiry.is_past_sql(job.context.now)}")
+    if past := job.expired_sql():
+        rows = rows.where(f"NOT {past}")
     return Rows(job.engine.view("itself", f"SELECT DISTINCT ON (id) * FROM {rows}"), job.mapping)
 
 

@@ -8,6 +8,8 @@ from etl.engine import Engine
 from etl.mapping.ids import field_columns
 from etl.mapping.model import Mapping
 from etl.relation import Relation, nullable_literal, one_of
+from etl.server.keys import Keys
+from etl.table.layout import Layout
 from etl.transform.model import Context, Rows
 from etl.transform.recipe import Needs, Recipe
 from etl.transform.source import given_column
@@ -118,6 +120,12 @@ class Job:
     def unknown_sql(self, name: str) -> str:
         """Return the condition that a field's value is unknown in a row. Its column is NULL there."""
         return "false" if self.fields[name].stored else self.lacks_sql(self.recipe.needs([name]))
+
+    def expired_sql(self) -> str | None:
+        """Return the condition that a row's time has passed, or None if no row can expire."""
+        if self.context.now is None or not (expiry := Layout(self.mapping, Keys()).expiry):
+            return None
+        return expiry.is_past_sql(self.context.now)
 
     def any_row(self, rows: Relation) -> bool:
         """Say whether a relation has a row."""

@@ -5,8 +5,6 @@ from etl.extract.model import Extract
 from etl.mapping.ids import refuse_if_numbered
 from etl.mapping.model import Mapping
 from etl.relation import Relation, one_of
-from etl.server.keys import Keys
-from etl.table.layout import Layout
 from etl.transform.checks import check_unique, check_values, exclusive_indexes
 from etl.transform.conventions import Conventions
 from etl.transform.convert import read_cells
@@ -239,9 +237,8 @@ def _derived_and_checked(job: Job, rows: Relation) -> Relation:
 
 def _unexpired(job: Job, rows: Relation) -> Relation:
     """Leave out the rows whose time has passed. They claim no unique value, and need no reference."""
-    if job.context.now is None or not (expiry := Layout(job.mapping, Keys()).expiry):
+    if not (past := job.expired_sql()):
         return rows
-    past = expiry.is_past_sql(job.context.now)
     good = f"pos < {job.lines} AND pos NOT IN (SELECT pos FROM {job.faults.relation})"
     [(found, job.expired)] = job.engine.rows(
         f"SELECT count(*), count(*) FILTER ({good}) FROM {rows} WHERE {past}"

@@ -57,8 +57,8 @@ class Profile:
         """For each column, its position in each file."""
         self.relation = self._together(columns)
 
-        items = (f"[count({c}), approx_count_distinct({c}), coalesce(max(strlen({c})), 0)]" for c in columns)
-        [figures] = engine.rows(f"SELECT {', '.join(items)} FROM {self.relation}")
+        items = [f"[count({c}), approx_count_distinct({c}), coalesce(max(strlen({c})), 0)]" for c in columns]
+        figures = engine.aggregates(items, self.relation)
         starts = ", ".join(f"left({column}, {_LONGEST_SAMPLED})" for column in columns)
         spread = f"hash(pos) % {max(self.count // _SAMPLE_ROWS, 1)} = 0"
         rows = engine.rows(f"SELECT {starts} FROM {self.relation} WHERE {spread}")

@@ -127,6 +127,11 @@ class Output:
         return tuple(name for name in self.fields if not self.layout.mapping.fields[name].stored)
 
     @property
+    def counted_by(self) -> str:
+        """The columns of its entries by which the guards count them. With `fields`, a key counts as one."""
+        return "key" if self.spec.fields else "key, member"
+
+    @property
     def has_private_names(self) -> bool:
         """Whether a stored row doesn't show the keys and members of its entries."""
         return not set(self.private_fields).isdisjoint(self.naming_fields)
