@@ -1,5 +1,7 @@
 """Every test runs in an empty folder, with its own ETL_HOME, against servers that the tests started."""
 
+import gc
+
 import pytest
 from click.testing import CliRunner
 from hypothesis import HealthCheck, settings
@@ -83,6 +85,14 @@ def cli(server):
         )
 
     return run
+
+
+@pytest.fixture
+def full_stack():
+    """For a test that fills Python's stack. Garbage of earlier tests couldn't be finalized at that depth."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """JSON, Parquet, workbooks, archives and folders of parts."""
 
+import bisect
 import gzip
 import io
 import json
@@ -107,9 +108,20 @@ def test_json_values_lose_nothing(read):
 
 
 @pytest.mark.parametrize("line", ['{"id": 2', "[1]", '{"id":' + "[" * 100_000], ids=range(3))
-def test_a_line_that_is_no_object_is_refused(read, line):
+def test_a_line_that_is_no_object_is_refused(read, line, full_stack):
     with pytest.raises(DataError, match="line 2: this line is not one JSON object"):
         read('{"id": 1}\n' + line, name="a.jsonl", mapping=VALUES)
+
+
+def test_the_first_depth_that_cannot_be_read_is_refused(read, full_stack):
+    def is_refused(depth):
+        try:
+            read(f'{{"id":{"[" * depth}{"]" * depth}}}', name="a.jsonl", mapping=VALUES)
+        except DataError:
+            return True
+        return False
+
+    assert 500 < bisect.bisect(range(100_000), False, key=is_refused) < 100_000
 
 
 def test_a_merge_does_not_clear_a_field_whose_key_is_absent(read):

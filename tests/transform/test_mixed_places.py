@@ -59,7 +59,7 @@ def test_a_long_chain_of_divisions(store):
 
 
 @pytest.mark.parametrize("terms", [100, 300])
-def test_a_sum_that_is_too_long_is_refused_with_a_hint_that_works(store, terms):
+def test_a_sum_that_is_too_long_is_refused_with_a_hint_that_works(store, terms, full_stack):
     def load(expr):
         fields = {"id": {}, "a": {"type": "decimal"}, "c": {"expr": expr}}
         write("configs/t.yaml", json.dumps({"table": "t", "id": "id", "fields": fields}))

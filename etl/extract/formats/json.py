@@ -117,7 +117,11 @@ class JsonReader(Reader):
                     if not row.keys() <= rows.kinds.keys():
                         rows.kinds |= {key: set() for key in row if key not in rows.kinds}
                         self._refuse_too_wide(len(rows.kinds), line)
-                rows.add(batch, file)
+                try:
+                    rows.add(batch, file)
+                except RecursionError:
+                    # Writing a value takes a little more of the stack than reading it did.
+                    raise DataError("a value is nested too deeply", file=self.input.name) from None
                 advance(len(batch))
         self._written[settings] = rows
         return rows
