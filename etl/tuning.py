@@ -64,6 +64,8 @@ SLOW_LINK_PAGES = 5
 """How many pages of members one command then reads."""
 SLOW_LINK_REQUESTS = 6
 """How many more requests for rows may then be on their way."""
+SLOW_LINK_STALL_SECONDS = 0.04
+"""A large load's steps then share transactions that take Redis about this long."""
 PAGE = 10_000
 """How many members of an index key one command reads."""
 SET_READ_WHOLE = 150_000

@@ -110,8 +110,6 @@ def rows_per_step(plan: Plan) -> int:
     paired = any(len(it.output.words) > 1 for it in plan.outputs)
     # A command with too many words would have to be parsed and packed again, to split it.
     paired |= any("score" in it.index.structure.details for it in plan.indexes)
-    # That costs less than a slow link's round trip, of which each transaction needs one.
-    paired = paired and not (plan.size > tuning.ONE_TRANSACTION_ROWS and plan.target.server.is_link_slow)
     most = min(tuning.STEP_ROWS, PAIRS_A_COMMAND) if paired else tuning.STEP_ROWS
     return burst(max(1, min(most, _STEP_BYTES // weight)))
 

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 
@@ -14,12 +15,16 @@ from etl.server.transaction import Step
 from etl.server.writer import Writer
 from etl.table.write import TableWrite
 
+_JOINED_BYTES = 4_000_000
+_LEAST_SECONDS = 0.001
+
 
 def rows_queued(plan: Plan, *, atomic: bool) -> int:
     """Return the most rows that one transaction of this plan will hold."""
     if atomic or _is_small(plan):
         return plan.size // len(plan.target.server.keys.partitions)
-    return max(rows_per_step(plan), plan.linked)
+    shared = min(plan.size, tuning.ONE_TRANSACTION_ROWS) if plan.target.server.is_link_slow else 0
+    return max(rows_per_step(plan), plan.linked, shared)
 
 
 def only_commits(job: Job) -> bool:
@@ -68,6 +73,8 @@ def write_table(job: Job, write: TableWrite, *, restore: bool) -> bool:
             partition_of = operator.attrgetter("partition")
             groups = itertools.groupby(sorted(steps, key=partition_of), partition_of)
             transactions = (list(group) for _, group in groups)
+        elif plan.target.server.is_link_slow:
+            transactions = ([step] for step in _joined(steps, plan.target.server.round_trip_seconds))
         for transaction in transactions:
             write.write(transaction[0].partition, transaction)
             if writer.met_new_key:
@@ -93,6 +100,30 @@ def clear_expired(session: Session, name: str, writer: Writer) -> int:
     job.make_plan()
     write_table(job, job.table_write(writer), restore=False)
     return job.expired.cleared_by(job.plan)
+
+
+def _joined(steps: Iterator[Step], round_trip: float) -> Iterator[Step]:
+    """Join neighbouring steps of rows, to save round trips, as long as Redis gets through them quickly.
+
+    Sending a step waits for a round trip and for the step before, which limits how long that one took.
+    """
+    room = rows_before = 0
+    following, sent = next(steps, None), time.monotonic()
+    while step := following:
+        while (following := next(steps, None)) and _may_join(step, following, room):
+            payload, commands = step.payload + following.payload, step.commands + following.commands
+            step = step._replace(payload=payload, commands=commands, rows=step.rows + following.rows)
+        yield step
+        earlier, sent = sent, time.monotonic()
+        took = max(sent - earlier - round_trip, _LEAST_SECONDS)
+        room = int(min(rows_before * tuning.SLOW_LINK_STALL_SECONDS / took, tuning.ONE_TRANSACTION_ROWS))
+        rows_before = step.rows
+
+
+def _may_join(first: Step, second: Step, most_rows: int) -> bool:
+    alike = first.partition == second.partition and min(first.rows, second.rows) > 0
+    small = len(first.payload) + len(second.payload) <= _JOINED_BYTES
+    return alike and small and first.rows + second.rows <= most_rows
 
 
 def _is_small(plan: Plan) -> bool:

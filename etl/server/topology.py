@@ -230,18 +230,24 @@ class Server:
     def keys(self) -> Keys:
         return Keys(self.namespace, cluster=self.topology.partitioned)
 
-    @functools.cached_property
+    @property
     def is_link_slow(self) -> bool:
-        """Whether round trips take so long that large reads should make fewer. Asking takes one or two."""
+        """Whether round trips take so long that bulk work should make fewer."""
+        return self.round_trip_seconds > tuning.SLOW_LINK_SECONDS
 
-        def is_slow() -> bool:
+    @functools.cached_property
+    def round_trip_seconds(self) -> float:
+        """How long a round trip takes. Finding that out takes one or two."""
+
+        def timed() -> float:
             start = time.monotonic()
             self.call("EXISTS", self.keys.tables())
-            return time.monotonic() - start > tuning.SLOW_LINK_SECONDS
+            return time.monotonic() - start
 
-        # The first trip may have had to connect.
         with self.diverted(None):
-            return is_slow() and is_slow()
+            first = timed()
+            # The first trip may have had to connect.
+            return min(first, timed()) if first > tuning.SLOW_LINK_SECONDS else first
 
     def node_of(self, key: str) -> Node:
         """Return the primary that holds the key."""

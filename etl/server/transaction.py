@@ -14,7 +14,7 @@ EMPTY_TRANSACTION: list[Command] = [("MULTI",), ("EXEC",)]
 """Send this before a real transaction. Where an ACL denies MULTI, its commands would run one by one."""
 
 _MULTI, _EXEC = map(pack, EMPTY_TRANSACTION)
-_HEAD_START_BYTES = 1 << 19
+_HEAD_START_BYTES = 1 << 22
 _BUFFER_BYTES = 1 << 16
 _MOST_UNREAD_REPLIES = 20_000
 

@@ -123,3 +123,22 @@ def test_large_steps_renew_verify_and_drop_every_key(store, client, monkeypatch,
     store.load(data, mapping=mapping | {"ttl": "2h"})
     assert store.verify(data, mapping=mapping | {"ttl": "2h"}).equal and client.ttl("t:k5999") > 3_600
     assert store.drop("t") == 6_000 and client.dbsize() == 0
+
+
+@pytest.mark.parametrize(("stall", "most_rows"), [(1_000, 100), (0, 20)])
+def test_over_a_slow_link_steps_share_transactions_while_those_are_quick(
+    store, monkeypatch, at_failpoint, stall, most_rows
+):
+    monkeypatch.setattr(tuning, "SLOW_LINK_SECONDS", 0)
+    monkeypatch.setattr(tuning, "SLOW_LINK_STALL_SECONDS", stall)
+    monkeypatch.setattr(tuning, "STEP_ROWS", 20)
+    monkeypatch.setattr(tuning, "ONE_TRANSACTION_ROWS", 100)
+    indexes = {"kind": {"field": "kind"}, "number": {"field": "id", "type": "range"}}
+    mapping = {"table": "t", "id": "id", "fields": {"id": {"type": "int"}, "kind": {}}, "indexes": indexes}
+    sizes = []
+    at_failpoint("before_batch", lambda steps: sizes.append(sum(step.rows for step in steps)))
+    for ids, kinds in [(range(1_000), 70), (range(300, 1_400), 90)]:
+        data = [{"id": id, "kind": f"k{id % kinds}"} for id in ids]
+        store.load(data, mapping=mapping, allow_deletes=True)
+        assert store.verify(data, mapping=mapping).equal
+        assert max(sizes) == most_rows
