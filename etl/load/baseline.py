@@ -42,6 +42,8 @@ class Baseline(msgspec.Struct, frozen=True, kw_only=True):
     """A digest of the flags and variables that the load had."""
     source: str | None
     """A digest of its inputs, if they have one."""
+    size: int | None
+    """Their bytes, if all are local files."""
     states: dict[str, str]
     """A digest of the mapping and versions of the table, and of each table that it depends on."""
     evictions: dict[str, str | None]

@@ -9,6 +9,7 @@ import re
 import secrets
 from collections.abc import Iterator, Sequence
 from collections.abc import Mapping as Lookup
+from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ import msgspec
 from etl import tuning
 from etl.errors import GuardError
 from etl.extract import names
+from etl.extract.inputs import LocalFile
 from etl.extract.match import Match
 from etl.extract.model import Extract, ReadOptions
 from etl.load import baseline
@@ -73,6 +75,9 @@ class Recheck:
         related = self._catalog.find_all(sorted(match.mapping.depends_on if match.mapping else ()))
         self._states = self._read_states(related | ({job.name: job.stored} if job.stored else {}))
         self._source: str | None = None
+        self._source_to_come: Future[str | None] | None = None
+        local = [it.size or 0 for it in match.inputs if isinstance(it, LocalFile)]
+        self._size = sum(local) if len(local) == len(match.inputs) else None
         self._fingerprints: str | None = None
         self._notes: list[str] = []
         self._written: Table | None = None
@@ -90,8 +95,17 @@ class Recheck:
     # Before the input is read
 
     def look_at_input(self) -> None:
-        """Take the input's digest. If Redis has evicted anything since the last load, look for every key."""
-        self._source = self._source_digest()
+        """Apply `ready` and `max_age`, and take the input's digest. After evictions, look for every key."""
+        for input in self._match.inputs:
+            if self._match.mapping:
+                input.check_arrival(self._match.mapping)
+        if self._size is None or (self._old and self._old.size == self._size and not self.reason):
+            self._source = self._source_digest()
+        else:
+            # The files will be read in any case, and only the next load needs their digest.
+            thread = ThreadPoolExecutor(1)
+            self._source_to_come = thread.submit(self._source_digest)
+            thread.shutdown(wait=False)
         if self.reason or not (self._old and (stored := self._job.stored)):
             return
         # The same server can have another address from one machine to the next.
@@ -167,11 +181,9 @@ class Recheck:
         ).hex()
 
     def _source_digest(self) -> str | None:
-        """Return a digest of the inputs' versions or bytes, once `ready` and `max_age` have let them pass."""
+        """Return a digest of the inputs' versions or bytes."""
         found = []
         for input in self._match.inputs:
-            if self._match.mapping:
-                input.check_arrival(self._match.mapping)
             # A version counts only at its own address, and the same bytes may be read by their suffix.
             if version := input.version():
                 found.append((input.name, version))
@@ -191,6 +203,8 @@ class Recheck:
     def plan(self, changing: set[str]) -> None:
         """Make the job's plan, from as few rows as can be. `changing` tables have writes planned."""
         job = self._job
+        if self._source_to_come:
+            self._source = self._source_to_come.result()
         if self.comparison == "same source":
             job.make_plan()
             return
@@ -267,6 +281,7 @@ class Recheck:
             salt=self._salt,
             settings=self._settings,
             source=self._source,
+            size=self._size,
             states=self._states,
             evictions=self._evictions,
             fingerprints=baseline.describe(file) if file else kept,
