@@ -92,6 +92,10 @@ RECHECK_MOST_CHANGED = 0.25
 """Once more than this share of the rows has changed, a full comparison is quicker than one of those rows."""
 RECHECK_FEW_CHANGED = 1_000
 """Up to this many changed rows are compared alone, whatever their share."""
+MOST_RELATED_IDS = 50_000
+"""A merge that concerns more rows than this of a related table reads that table whole."""
+MOST_VALUES_ASKED = 2_000
+"""A write that seeks other rows by more values than this reads all rows, and doesn't ask an index."""
 SPARK_CHUNK_ROWS = 250_000
 """How many rows a Spark task plans and writes at a time."""
 SPARK_DELETES_AT_ONCE = 100_000

@@ -30,10 +30,8 @@ from etl.table.catalog import LOST_RECORD, Record, Table, TableDamaged, missing_
 from etl.table.deadlines import wrong_deadlines
 from etl.table.layout import Layout, is_reshaped, same_ids
 from etl.table.write import REFRESH, WHOLE, Learned, Outcome, TableWrite
-from etl.transform.model import Context, Rows, Wanted
+from etl.transform.model import Context, OtherTable, Rows, Wanted
 from etl.transform.wanted import from_files, from_stored
-
-OtherTable = Callable[[str], Rows | None]
 
 
 def empty_delta(engine: Engine, record: Record) -> Wanted:
@@ -83,6 +81,7 @@ class Job:
         """The stored rows that a merge or a refresh needed, and that Redis has lost."""
         self.accepted_loss: str | None = None
         self._mark = WHOLE
+        self._stale: str | None = None
         self._sizes: dict[str, int] = {}
         self.vouched_for = session.options.allow_deletes is True
         """The user has said that the input is right, however much it deletes."""
@@ -226,10 +225,17 @@ class Job:
 
     # Transform
 
-    def transform(self, other_table: OtherTable, *, whole: bool = False, draft: bool = False) -> None:
+    def transform(
+        self,
+        other_table: Callable[[str], OtherTable | None],
+        *,
+        whole: bool = False,
+        stale: str | None = None,
+        draft: bool = False,
+    ) -> None:
         """Turn the extracted cells, or else the stored rows, into the rows that Redis should hold.
 
-        With `whole`, a merge also refreshes the rows that its delta doesn't name. See `Context` for `draft`.
+        With `whole`, a merge also refreshes the rows that its delta doesn't name. See `Context` for the rest.
         """
         stored = self.stored
         if self.merging:
@@ -243,11 +249,14 @@ class Job:
                 given + f" is only for a merge, and this is a whole load of {self.name}",
                 hint="Leave it out, or add " + option("merge") + ".",
             )
+        whole = whole or self._needs_every_row()
+        self._stale = None if whole else stale
         context = Context(
             stored=self._stored_rows,
             other_table=other_table,
             merge=self.merging,
-            whole=whole or self._needs_every_row(),
+            whole=whole,
+            stale=self._stale,
             draft=draft,
             max_errors=self._options.max_errors if self.extract else 0,
             now=self._server.clock.now() if self.mapping.expires else None,
@@ -259,7 +268,7 @@ class Job:
                 self.wanted = from_files(self._engine, self.extract, context)
                 return
             self.wanted = from_stored(self._engine, self.mapping, context)
-        if self.missing_ids:
+        if self.missing_ids and not self.wanted.scope:
             # A refresh leaves evicted rows on record, so that the table still shows as damaged.
             assert stored
             present = read_rows(self._engine, self._server, stored, None).relation
@@ -313,12 +322,12 @@ class Job:
             return read_rows(self._engine, self._server, layout, ids, recorded_only=False)
         return rows
 
-    def rows_afterwards(self) -> Rows:
-        """Return all of the table's rows as this job will leave them."""
+    def rows_afterwards(self, ids: str | None = None) -> Rows:
+        """Return the table's rows as this job will leave them: all, or at least those of some ids."""
         relation = self.wanted.relation
         if self.wanted.scope and self.stored:
             missing: list[str] = []
-            stored = read_rows(self._engine, self._server, self.layout, None, missing=missing).relation
+            stored = read_rows(self._engine, self._server, self.layout, ids, missing=missing).relation
             if missing:
                 absent = self._engine.table_of("missing", ["id"], [[[id] for id in missing]])
                 for (id,) in self._engine.rows(
@@ -360,12 +369,13 @@ class Job:
         if planned.scope and not self._sizes:
             self.read_sizes()
         self.plan = make_plan(target, planned, session.inventory)
-        if (self.plan.lost_keys or (only and self.plan.lost_rows)) and self.extract:
+        if (self.plan.lost_keys or (only and self.plan.lost_rows)) and (self.extract or self._stale):
             # Adding to an evicted index key would make it look whole. The other rows say what it held.
             try:
                 self._widen()
             except TableDamaged as damage:
-                raise damage.refusal(self.mapping) from None
+                if self.extract:
+                    raise damage.refusal(self.mapping) from None
             self.plan = make_plan(target, self.wanted, session.inventory)
         if self.recovery:
             taken = [it.keys for it in wanted_keys(self.plan)]

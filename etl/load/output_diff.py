@@ -10,6 +10,7 @@ from etl.errors import PROBLEMS_SHOWN, DataError, Problem, quoted
 from etl.failpoints import failpoint
 from etl.load.diff import Retired
 from etl.load.inventory import Inventory
+from etl.load.other_rows import ids_having, relation_of
 from etl.load.read_back import (
     Conflicts,
     Members,
@@ -28,7 +29,7 @@ from etl.server.resp_sql import argument, command, fixed, joined
 from etl.server.topology import Request
 from etl.server.traffic import burst, pace
 from etl.server.wire import Command, new_reader
-from etl.table.catalog import TableDamaged, missing_row
+from etl.table.catalog import Catalog, TableDamaged, missing_row
 from etl.table.deadlines import with_other_deadlines
 from etl.table.layout import Layout
 from etl.table.outputs import record
@@ -351,29 +352,29 @@ class OutputDiffer:
     def _compare_touched(self, diff: OutputDiff) -> None:
         """Compare the entries that a merge's rows have and had. Read other rows only if they matter."""
         engine, output = self._engine, diff.output
-        touched = engine.table(
-            "touched",
-            f"SELECT value, key, member FROM {diff.wanted} "
-            f"UNION SELECT value, key, member FROM {self._former(output)}",
-        )
+        touched = engine.table("touched", self._touched_sql(diff, "value, key, member"))
         recorded = self._recorded(output, touched)
         new, _ = self._sides(f"(SELECT DISTINCT value FROM {diff.wanted})", recorded)
         taken = self._claim(diff, new)
         ours = _keys(output, recorded.relation("value"))
         known = f"(FROM {ours} UNION ALL FROM {taken})" if taken else ours
         if isinstance(output, ListOutput):
-            needs_others = self._changes_any(output)
-            if not needs_others:
+            if not self._changes_any(output):
                 diff.new_values = None
                 return
         else:
             sizes = self._probe(diff, f"(FROM {touched} SEMI JOIN {known} USING (key))")
             self._finish(diff, _wrong_sql(diff), taken)
             shared = f"(FROM {touched} WHERE {output.is_shared_sql()})"
-            clashes = f"(FROM {diff.wrong} SEMI JOIN {shared} USING (key, member))"
+            changing = f"(FROM {diff.wrong} WHERE stored AND NOT is_right)"
+            clashes = f"(FROM {shared} SEMI JOIN {changing} USING (key, member))"
             is_partial = not output.is_per_row and bool(taken or engine.count(sizes, "size = '0'"))
-            needs_others = is_partial or bool(engine.count(clashes, "stored AND NOT is_right"))
-            if not needs_others:
+            has_clashes = bool(engine.count(clashes))
+            # A row's own key may expire with it, and is then written whole.
+            if not (is_partial or (has_clashes and output.is_per_row)):
+                if has_clashes:
+                    self._want_of_others(diff, clashes, touched, whole=False)
+                    self._finish(diff, _wrong_sql(diff), taken)
                 removed = f"(SELECT key, count(*) AS gone FROM {diff.wrong} WHERE NOT wanted GROUP BY key)"
                 emptied = (
                     f"SELECT key FROM {sizes} LEFT JOIN {removed} USING (key) "
@@ -383,14 +384,48 @@ class OutputDiffer:
                     diff, f"(FROM {recorded.relation('value')} WHERE {output.key_sql()} IN ({emptied}))"
                 )
                 return
-        if output.private_fields:
-            raise cannot_follow(output, "other rows' entries are unknown")
-        self._want(diff, self._with_others(self._named_in(output, known) if not taken else None))
-        diff.wanted = f"(FROM {diff.wanted} SEMI JOIN {touched} USING (key))"
-        self._refuse_disagreement(output, diff.wanted)
+        self._want_of_others(diff, touched, touched, whole=True, lists=None if taken else known)
         diff.stored = Spool(engine)
         self._forget_unwanted(diff, recorded.relation("value"))
         self._compare_keys(diff, known, taken)
+
+    def _touched_sql(self, diff: OutputDiff, columns: str) -> str:
+        """Return a query for some columns of the entries that a merge's rows have and had."""
+        return f"SELECT {columns} FROM {diff.wanted} UNION SELECT {columns} FROM {self._former(diff.output)}"
+
+    def _want_of_others(
+        self, diff: OutputDiff, sought: str, touched: str, *, whole: bool, lists: str | None = None
+    ) -> None:
+        """Add to `diff.wanted` what other rows give of the `sought` entries or, with `whole`, their keys.
+
+        `lists` are those of the keys that exist, if their members may name those rows.
+        """
+        output = diff.output
+        if output.private_fields:
+            raise cannot_follow(output, "other rows' entries are unknown")
+        ids = (lists and self._named_in(output, lists)) or self._sharers(diff, sought, whole=whole)
+        self._want(diff, self._with_others(ids))
+        diff.wanted = f"(FROM {diff.wanted} SEMI JOIN {touched} USING ({'key' if whole else 'key, member'}))"
+        self._refuse_disagreement(output, diff.wanted)
+
+    def _sharers(self, diff: OutputDiff, entries: str, *, whole: bool) -> str | None:
+        """Return the `id` of the rows that may give these entries or their keys, if an index can tell."""
+        target, output = self._target, diff.output
+        if not (target.stored and target.stored.ready) or target.interrupted:
+            return None
+        names = output.naming_fields
+        columns = ", ".join(["value", *map(output.column, names)])
+        givers = f"({self._touched_sql(diff, f'key, member, {columns}')})"
+        found = self._engine.rows(
+            f"SELECT {columns} FROM {givers} SEMI JOIN {entries} USING (key, member) "
+            f"LIMIT {tuning.MOST_RELATED_IDS + 1}"
+        )
+        if len(found) > tuning.MOST_RELATED_IDS:
+            return None
+        shared = output.shared_fields({value for value, *_ in found}, whole=whole)
+        texts = {name: {row[1 + names.index(name)] for row in found} for name in shared}
+        ids = ids_having(Catalog(self._server), target.stored, texts)
+        return None if ids is None else relation_of(self._engine, ids)
 
     def _forget_unwanted(self, diff: OutputDiff, values: str) -> None:
         stale, count = self._engine.counted_table(

@@ -171,8 +171,10 @@ def make_plan(target: Target, wanted: Wanted, inventory: Inventory) -> Plan:
         # Comparing takes about as much room again as the rows do.
         engine.expect(wanted.count * sizes.row_bytes // 3)
 
-    # Under `recheck`, often no row at all has to be looked at.
-    idle = target.whole_file and wanted.scope is not None and not engine.count(wanted.scope)
+    # Under `recheck` and in a refresh, often no row at all has to be looked at. But even an empty merge
+    # finishes the outputs of a write that was stopped.
+    may_idle = target.whole_file or (target.stored and not layout.outputs)
+    idle = may_idle and wanted.scope is not None and not engine.count(wanted.scope)
     # Comparing rows is mostly the server's work, and comparing entries is DuckDB's.
     with engine.sharing_cores(), Threads(1) as thread:
         coming = thread.submit(lambda: [differ.index(index) for index in layout.indexes.values() if not idle])

@@ -32,7 +32,7 @@ def check_deletes(job: Job) -> None:
     check = partial(
         data_loss.check_deletes,
         job.mapping,
-        no_rows=not job.wanted.count and not job.merging,
+        no_rows=not (job.wanted.count or job.merging or job.wanted.scope),
         cut_off=cut_off,
         untrusted_pipe=extract is not None and extract.piped and not job.session.options.trust_pipe,
         allow=job.session.options.allow_deletes,

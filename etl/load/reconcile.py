@@ -4,17 +4,14 @@ Every table is checked and planned before any is written.
 """
 
 import dataclasses
-import functools
-import graphlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 
 from etl import tuning
-from etl.engine import Engine
 from etl.errors import EtlError, ServerError, UsageError, counted, joined, option
 from etl.extract.match import Match
 from etl.extract.model import ReadOptions
@@ -29,6 +26,7 @@ from etl.load.inventory import Inventory
 from etl.load.job import Job, empty_delta
 from etl.load.read_back import read_rows
 from etl.load.recheck import Recheck, Start, skip_same_sources
+from etl.load.related import Hold, RelatedTables
 from etl.load.report import differences_of, summary_of
 from etl.load.session import Session
 from etl.load.summary import Summary
@@ -36,19 +34,13 @@ from etl.server.lockstep import in_lockstep
 from etl.server.memory import MemoryGuard
 from etl.server.replicas import count_replicas
 from etl.server.writer import Writer
-from etl.table.catalog import Catalog, Table, TableDamaged, missing_row
 from etl.table.tracking import lacks_keys, tracked_keys
-from etl.table.write import REFRESH, TableWrite, relisting_step
+from etl.table.write import TableWrite
 from etl.transform.model import Rows
 
 T = TypeVar("T")
 
 _MOST_REPAIRS = 2
-
-
-class Hold(Protocol):
-    def __call__(self, *tables: str, lookup: bool = False) -> None:
-        """Keep other writers away from tables, before anything of them is read."""
 
 
 class Reconciliation:
@@ -64,18 +56,13 @@ class Reconciliation:
         self.memory = MemoryGuard(self._server, allow_evictions=self._options.allow_evictions)
         self.replicas = count_replicas(self._server)
         self._rechecks: dict[str, Recheck] = {}
-        self._looked_up: list[str] = []
-        self._written_elsewhere: dict[str, Callable[[], Rows]] = {}
-        self._damaged_dependents: list[Job] = []
-        self._transformed: set[str] = set()
-        self._rowless_dependents: list[Table] = []
-        self._other_table = functools.cache(self._rows_of)
+        self._related = RelatedTables(session, hold, self.jobs)
 
     def extract(self, matches: Sequence[Match], reading: ReadOptions) -> None:
         """Hold each table, read its files, and search for its keys if its records are lost."""
         session = self._session
         self._hold(*(names := sorted(match.table for match in matches)))
-        self.jobs = {job.name: job for job in in_lockstep(self._server, lambda it: Job(it, session), names)}
+        self.jobs |= {job.name: job for job in in_lockstep(self._server, lambda it: Job(it, session), names)}
         for match in matches:
             self.jobs[match.table].limit_rate(match.mapping)
         self._start_rechecks({it.table: it for it in matches if Recheck.applies(it, session)}, reading)
@@ -90,19 +77,11 @@ class Reconciliation:
                 job.extract = read_match(
                     session.engine, match, reading, session.progress, merge=merge, is_stored=job.has_row
                 )
-                job.recover(self._tables)
+                job.recover(self._related.tables)
 
     def add_related(self) -> None:
         """Add the tables that copy from or refer to the command's tables, and hold those that it looks up."""
-        self._add_dependents()
-        for job in self.jobs.values():
-            # A load of the other table finds this one on the list, and so holds it, only once it is
-            # published.
-            published = job.stored and job.health and job.readable and job.health.listed
-            known = _needs(job.stored) if published and job.stored else set()
-            for name in sorted(job.mapping.depends_on - known - self.jobs.keys()):
-                self._hold(name, lookup=True)
-                self._looked_up.append(name)
+        self._related.add()
 
     def check_mappings(self) -> None:
         """Refuse a change of mapping that readers would notice, unless it was asked for."""
@@ -112,11 +91,7 @@ class Reconciliation:
 
     def transform(self) -> None:
         """Work out each table's wanted rows, in an order in which lookups see the other tables' new rows."""
-        self.jobs = {name: self.jobs[name] for name in self._in_dependency_order()}
-        for job in self.jobs.values():
-            with job.timed():
-                self._transform(job)
-            self._transformed.add(job.name)
+        self._related.transform()
 
     def plan(self, *, every_deadline: bool = False) -> None:
         """Read each table back, and compare it with its wanted rows."""
@@ -155,11 +130,7 @@ class Reconciliation:
         for job in jobs:
             for obstacle in self._obstacles(job):
                 raise obstacle.error(job.name)
-        changing = {job.name for job in jobs if job.plan.size} | self._written_elsewhere.keys()
-        changing |= {job.name for job in jobs if job.changes_types}
-        for table in self._rowless_dependents:
-            if needed := _needs(table) & changing:
-                table.require_refresh(min(needed))
+        self._related.check_rowless()
         given = [job.mapping.allow_evictions for job in jobs if job.extract]
         self.memory.allow_evictions |= bool(given) and all(given)
         if any(job.plan.size for job in jobs):
@@ -177,7 +148,7 @@ class Reconciliation:
         failpoint("before_load_writes")
         writes = [job.table_write(writer) for job in jobs]
         try:
-            self._prepare_related(writer)
+            self._related.prepare(writer, atomic=self._atomic)
             with writer.gathering() as gather:
                 for name, recheck in self._rechecks.items():
                     gather(name, recheck.voiding_steps())
@@ -188,7 +159,7 @@ class Reconciliation:
         except BaseException as error:
             self._abort(writer, jobs, writes, error)
             raise
-        in_lockstep(self._server, lambda name: writer.check_owner(name, 0), self._looked_up)
+        in_lockstep(self._server, lambda name: writer.check_owner(name, 0), self._related.looked_up)
         writer.wait_for_replicas()
 
     def summaries(self) -> list[Summary]:
@@ -203,8 +174,7 @@ class Reconciliation:
 
     def plan_dependents(self, table: str, rows: Callable[[], Rows]) -> None:
         """Plan and guard the refresh of the tables that depend on `table`, which will have these rows."""
-        self._written_elsewhere[table] = rows
-        self._add_dependents()
+        self._related.add_written_elsewhere(table, rows)
         self.transform()
         self.plan()
         self.guard()
@@ -243,107 +213,7 @@ class Reconciliation:
             self._rechecks[job.name] = recheck
             with job.timed():
                 recheck.look_at_input()
-        skip_same_sources(self._rechecks, [*self.jobs], self._tables)
-
-    # Related tables
-
-    @functools.cached_property
-    def _tables(self) -> list[Table]:
-        """Every table on the server. It is read once the command's own tables are held."""
-        unlisted = any(job.health and not job.health.listed for job in self.jobs.values())
-        return list(self._session.history.find_tables(self._catalog, list_lost=unlisted).values())
-
-    def _held_job(self, name: str) -> Job:
-        self._hold(name)
-        return Job(name, self._session)
-
-    def _add_dependents(self) -> None:
-        skipped = set(self._written_elsewhere)
-        unchanged = {name for name, job in self.jobs.items() if job.skipped and not job.layout.expiry}
-        while waiting := [
-            table
-            for table in self._tables
-            if table.table not in {*self.jobs, *skipped}
-            and _needs(table) & {*self.jobs, *self._written_elsewhere} - unchanged
-        ]:
-            if not waiting[0].keeps_rows:
-                self._rowless_dependents.append(waiting[0])
-                skipped.add(waiting[0].table)
-                continue
-            job = self._held_job(waiting[0].table)
-            if job.readable:
-                self.jobs[job.name] = job
-                continue
-            skipped.add(job.name)
-            if job.health and job.health.state == "damaged":
-                self._damaged_dependents.append(job)
-
-    def _in_dependency_order(self) -> list[str]:
-        """Order the tables so that each comes after those that it reads.
-
-        A nested table may also look up its parent or refer to it. It still comes first, and reads a draft.
-        """
-        mappings = {table.table: table.mapping for table in self._tables}
-        mappings |= {name: job.mapping for name, job in self.jobs.items()}
-        nested = {name: {it.nest for it in m.fields.values() if it.nest} for name, m in mappings.items()}
-        looked_up = {
-            name: {other for it in mapping.fields.values() if not it.nest for other in it.other_tables}
-            - {name}
-            for name, mapping in mappings.items()
-        }
-        _sorted_by_needs(looked_up)
-        needs = {name: set(tables) for name, tables in nested.items()}
-        for name in sorted(looked_up):
-            for other in sorted(looked_up[name]):
-                if not _leads_to(needs, other, name):
-                    needs[name].add(other)
-        return [name for name in _sorted_by_needs(needs) if name in self.jobs]
-
-    def _transform(self, job: Job, *, draft: bool = False) -> None:
-        if job.skipped:
-            return
-        # Rows outside a delta hold copies too, and the command may change what they were copied from.
-        sources = {
-            other
-            for name, field in job.mapping.fields.items()
-            if (field.lookup or field.nest) and not (job.stored and name in job.stored.record.from_file)
-            for other in field.other_tables - {job.name}
-        }
-        whole = any(self._may_change(other) for other in sources if other in self.jobs)
-        job.transform(
-            lambda name: self._other_table(name, name in self._transformed), whole=whole, draft=draft
-        )
-
-    def _may_change(self, name: str) -> bool:
-        job = self.jobs[name]
-        if job.skipped:
-            return bool(job.layout.expiry)
-        return bool(job.extract) or any(it.lookup or it.nest for it in job.mapping.fields.values())
-
-    def _rows_of(self, name: str, transformed: bool) -> Rows | None:
-        """Return another table's rows as this command will leave them, or None if it isn't loaded."""
-        if name in self.jobs:
-            if not transformed:
-                self._transform(self.jobs[name], draft=True)
-            return self.jobs[name].rows_afterwards()
-        if name in self._written_elsewhere:
-            return self._written_elsewhere[name]()
-        return read_looked_up(self._session.engine, self._catalog, name)
-
-    def _prepare_related(self, writer: Writer) -> None:
-        """Put lost tables back on the list, and mark those whose copies are about to be out of date."""
-        listed = set(self._catalog.names())
-        if self.jobs and (unlisted := [table.table for table in self._tables if table.table not in listed]):
-            writer.write_each(next(iter(self.jobs)), [relisting_step(self._server.keys, unlisted)])
-        if self._written_elsewhere or any(job.plan.size for job in self.jobs.values()):
-            for job in self._damaged_dependents:
-                job.table_write(writer).close()
-        if len(self.jobs) > 1 and not self._atomic:
-            # If the command stops between two tables, the later one's copies are out of date.
-            for job in list(self.jobs.values())[1:]:
-                copies = job.mapping.depends_on & self.jobs.keys()
-                if copies and job.plan.size and job.readable and job.health and not job.health.pending:
-                    job.table_write(writer).mark_pending(REFRESH)
+        skip_same_sources(self._rechecks, [*self.jobs], self._related.tables)
 
     # Guards
 
@@ -353,7 +223,7 @@ class Reconciliation:
         return obstacles(
             job.plan,
             earlier,
-            self._tables,
+            self._related.tables,
             self._session.inventory,
             adopt=self._options.adopt,
             doubtful=job.doubtful,
@@ -470,10 +340,10 @@ class Reconciliation:
         return not lacks_keys(self._server, table, lasting) and self._catalog.is_readable(table)
 
     def _replan(self, job: Job, inventory: Inventory) -> Job:
-        rest = job.again(inventory, self._tables)
+        rest = job.again(inventory, self._related.tables)
         adopt = self._options.adopt
         for obstacle in obstacles(
-            rest.plan, [], self._tables, inventory, adopt=adopt, doubtful=rest.doubtful
+            rest.plan, [], self._related.tables, inventory, adopt=adopt, doubtful=rest.doubtful
         ):
             raise ServerError(f"while {job.name} was loading, it came to need keys {obstacle.what}")
         return rest
@@ -504,18 +374,6 @@ class Reconciliation:
         return summary
 
 
-def read_looked_up(engine: Engine, catalog: Catalog, name: str) -> Rows | None:
-    """Read all rows of a table that another looks up. Return None if it isn't loaded."""
-    if not (catalog.find(name) or catalog.has_trace(name)):
-        return None
-    missing: list[str] = []
-    (table := catalog.readable(name)).require_rows("be looked up")
-    rows = read_rows(engine, catalog.server, table, None, missing=missing)
-    if missing:
-        raise TableDamaged(name, missing_row(missing[0]))
-    return rows
-
-
 def _is_at_risk(job: Job, memory: MemoryGuard, evicted: bool | None) -> bool:
     """Return whether a table may have lost keys during the load in a way that its own keys don't show."""
     # A row that was to stop expiring may have expired just before that.
@@ -523,31 +381,3 @@ def _is_at_risk(job: Job, memory: MemoryGuard, evicted: bool | None) -> bool:
         return True
     may_evict = memory.may_evict(expiring=job.mapping.expiring)
     return may_evict and bool(evicted or (evicted is None and job.plan.size))
-
-
-def _sorted_by_needs(needs: dict[str, set[str]]) -> list[str]:
-    try:
-        return [*graphlib.TopologicalSorter({it: sorted(needs[it]) for it in sorted(needs)}).static_order()]
-    except graphlib.CycleError as cycle:
-        raise UsageError(
-            f"tables depend on each other in a circle: {' → '.join(reversed(cycle.args[1]))}",
-            hint="Remove one `lookup`, `nest` or `references` from their mappings. Nothing was written.",
-        ) from None
-
-
-def _leads_to(needs: dict[str, set[str]], start: str, end: str) -> bool:
-    seen, waiting = {start}, [start]
-    while waiting:
-        waiting += (new := needs.get(waiting.pop(), set()) - seen)
-        seen |= new
-    return end in seen
-
-
-def _needs(table: Table) -> set[str]:
-    """Return the tables that it depends on, leaving out lookups whose values its file supplied."""
-    copied = {
-        name: field
-        for name, field in table.mapping.fields.items()
-        if name not in table.record.from_file or field.references
-    }
-    return msgspec.structs.replace(table.mapping, fields=copied).depends_on

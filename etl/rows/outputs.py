@@ -11,7 +11,8 @@ from typing import Any
 from etl import tuning
 from etl.errors import DataError, ServerError, quoted
 from etl.mapping.ids import row_id
-from etl.query.model import Condition, Query
+from etl.query.equal import having
+from etl.query.model import Query
 from etl.query.search import Search
 from etl.query.snapshot import Snapshot, at_one_instant
 from etl.rows.pending import Change, PendingTable, Texts, foreign_key
@@ -24,7 +25,6 @@ from etl.table.structures import LIST, STRING
 from etl.transform.single import lacks_any, meets_output_where
 
 _NOTHING_WRITTEN = "Nothing was written."
-_MOST_VALUES_ASKED = 2_000
 
 
 @dataclass
@@ -197,7 +197,9 @@ class OutputWrite:
         by_value = {key.value: key for key in keys}
         whole = output.structure is LIST or not all(key.size for key in keys)
         fields = [*dict.fromkeys([*output.fields, *table.mapping.id])]
-        query = Query(self._conditions(keys, whole=whole), tuple(fields), ordered=False)
+        shared = output.shared_fields(by_value, whole=whole)
+        conditions = having(table, {it: {row[it] for key in keys for row in key.rows} for it in shared})
+        query = Query(conditions, tuple(fields), ordered=False)
 
         def search(snapshot: Snapshot) -> list[tuple[_Key, str, Texts]]:
             found = []
@@ -219,23 +221,6 @@ class OutputWrite:
                 verdicts[inputs] = self._meets_where(id, row)
             if verdicts[inputs] and key.others is not None:
                 key.others.append((id, row))
-
-    def _conditions(self, keys: list[_Key], *, whole: bool) -> tuple[Condition, ...]:
-        """Return conditions by which indexes narrow the search. With none, every row is read."""
-        output, conditions = self.output, []
-        is_ambiguous = any(output.template.is_ambiguous(key.value) for key in keys)
-        names = [] if is_ambiguous else [*output.key_fields]
-        for name in names + (
-            [] if whole else [it for it in output.naming_fields if it not in output.key_fields]
-        ):
-            texts = {row[name] for key in keys for row in key.rows}
-            if None in texts or len(texts) > _MOST_VALUES_ASKED:
-                continue
-            for index_name, index in self._table.indexes.items():
-                if equal := index.compare(name, "=", [(text, text) for text in filter(None, texts)]):
-                    conditions.append(Condition(index_name, equal.wanted))
-                    break
-        return tuple(conditions)
 
     # Commands. Each method also returns how many members the key will have.
 

@@ -8,7 +8,8 @@ from etl.errors import DataError, counted, quoted
 from etl.limits import ROW_BYTES, ROW_TOO_LONG
 from etl.mapping.ids import id_order, row_id
 from etl.mapping.model import Field
-from etl.query.model import Condition, Query
+from etl.query.equal import having, holds_ids
+from etl.query.model import Query
 from etl.query.search import Search
 from etl.query.snapshot import Snapshot, at_one_instant
 from etl.rows.pending import Change, Pending, PendingTable, Texts, check_size
@@ -21,7 +22,6 @@ from etl.values.stored import identity_text
 
 # Copies of copies end after a step for each lookup, unless they feed each other.
 _MOST_STEPS = 1_000
-_MOST_VALUES_ASKED = 2_000
 
 
 def derive(
@@ -195,7 +195,8 @@ def _referrers(pending: Pending, rows: PendingTable, field: str, source: Table, 
 
     def search(snapshot: Snapshot) -> list[str]:
         found: list[str] = []
-        query = Query(_conditions(table, field, source, ids), (field, *table.mapping.id), ordered=False)
+        conditions = having(table, {field: ids}) if holds_ids(table.mapping, field, source.mapping) else ()
+        query = Query(conditions, (field, *table.mapping.id), ordered=False)
         for texts, *parts in Search(snapshot, table, query).texts():
             found += [
                 row_id(
@@ -211,16 +212,6 @@ def _referrers(pending: Pending, rows: PendingTable, field: str, source: Table, 
     candidates = [*at_one_instant(transaction.catalog, [table.table], search), *rows.wanted]
     rows.read(candidates)
     return [id for id in dict.fromkeys(candidates) if (row := rows.row(id)) and names_one(row[field])]
-
-
-def _conditions(table: Table, field: str, source: Table, ids: set[str]) -> tuple[Condition, ...]:
-    """Return the condition that finds the rows by an index. With none, the whole column is read."""
-    types = [source.mapping.fields[name].type for name in source.mapping.id]
-    if types == [table.mapping.fields[field].type] and len(ids) <= _MOST_VALUES_ASKED:
-        for name, index in table.indexes.items():
-            if equal := index.compare(field, "=", [(id, id) for id in ids]):
-                return (Condition(name, equal.wanted),)
-    return ()
 
 
 def _read_targets(pending: Pending, table: Table, rows: list[Texts]) -> None:

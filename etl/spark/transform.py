@@ -12,8 +12,8 @@ from etl.extract.inputs import WorkFile
 from etl.extract.match import Match
 from etl.extract.model import Extract, ReadOptions
 from etl.extract.read import read_match
+from etl.load.other_rows import read_looked_up
 from etl.load.read_back import read_rows
-from etl.load.reconcile import read_looked_up
 from etl.progress import Progress
 from etl.spark.arrow import write_parquet
 from etl.spark.claims import conflict

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from etl import tuning
 from etl.errors import PROBLEMS_SHOWN, UsageError
 from etl.limits import ROW_BYTES, ROW_TOO_LONG
-from etl.mapping.ids import id_order_sql, refuse_if_numbered
+from etl.mapping.ids import field_columns, id_order_sql, refuse_if_numbered
 from etl.mapping.model import FieldType, Mapping
 from etl.mapping.values import canonical, default_value
 from etl.relation import Relation, literal
 from etl.transform.convert import read_values
 from etl.transform.job import Job
-from etl.transform.model import Rows
+from etl.transform.model import OtherTable, Rows
 from etl.transform.recipe import Needs, lacks, nested_fields, no_such_target, not_loaded, unknown_id
 from etl.transform.source import given_column
 from etl.transform.typed import scale_sql, whole_digits_sql
@@ -107,11 +107,11 @@ def check_references(job: Job, rows: Relation) -> None:
             job.faults.add(
                 name,
                 f"SELECT pos, r.{job.columns[name]} AS value, {reason} AS reason "
-                f"FROM {keyed} r ANTI JOIN {other.relation} m ON m.id = r.key",
+                f"FROM {keyed} r ANTI JOIN {_named_by(keyed, other)} m ON m.id = r.key",
             )
 
 
-def _table(job: Job, rows: Relation, table: str) -> Rows | None:
+def _table(job: Job, rows: Relation, table: str) -> OtherTable | None:
     if table != job.mapping.table:
         if other := job.other_table(table):
             refuse_if_numbered(other.mapping, f"be referred to by {job.mapping.table}")
@@ -119,6 +119,11 @@ def _table(job: Job, rows: Relation, table: str) -> Rows | None:
     if past := job.expired_sql():
         rows = rows.where(f"NOT {past}")
     return Rows(job.engine.view("itself", f"SELECT DISTINCT ON (id) * FROM {rows}"), job.mapping)
+
+
+def _named_by(keyed: Relation, other: OtherTable) -> str:
+    """Return at least the other table's rows whose id is in the column `key`."""
+    return other.with_ids(f"(SELECT key AS id FROM {keyed})")
 
 
 def _circle(what: str, table: str, field: str) -> UsageError:
@@ -157,11 +162,12 @@ def _looked_up(job: Job, rows: Relation, name: str) -> Relation:
         if other:
             job.note(f"{name} is left empty, as {table} has no field {target}")
         return rows.replacing({column: f"CASE WHEN {given} THEN {column} END"})
-    value = f"CASE WHEN r.{given} THEN r.{column} ELSE m.{other.rows.column(target)} END"
+    value = f"CASE WHEN r.{given} THEN r.{column} ELSE m.{field_columns(other.mapping)[target]} END"
     keyed = _with_key(job, rows, field.by or "", other.mapping)
-    rows = keyed.replacing({column: value}, f"LEFT JOIN {other.relation} m ON m.id = r.key")
+    theirs = _named_by(keyed, other)
+    rows = keyed.replacing({column: value}, f"LEFT JOIN {theirs} m ON m.id = r.key")
     rows = rows.dropping(["key"])
-    job.joined(job.engine.value(f"SELECT count(*) FROM {other.relation}"))
+    job.joined(job.engine.value(f"SELECT count(*) FROM {theirs}"))
     if other.mapping.fields[target].type == field.type:
         return rows
     return read_values(job, rows, {name: canonical(field)}, job.faults)
@@ -174,14 +180,15 @@ def _nested(job: Job, rows: Relation, name: str, table: str) -> Relation:
         if not field.optional:
             raise not_loaded(job.mapping, name, table)
         return rows
-    theirs, columns, by = other.mapping.fields, other.rows.columns, field.by or ""
+    theirs, columns, by = other.mapping.fields, field_columns(other.mapping), field.by or ""
     item = json_object_sql(
         (it, columns[it], theirs[it].type) for it in nested_fields(job.mapping, name, other.mapping)
     )
+    children = other.naming(by, job.mapping, rows.sql)
     items = job.engine.table(
         "items",
         f"SELECT row_number() OVER (ORDER BY {id_order_sql(other.mapping)}) AS pos, {item} AS item, "
-        f"{columns[by]} AS parent FROM {other.relation} WHERE {columns[by]} IS NOT NULL",
+        f"{columns[by]} AS parent FROM {children} WHERE {columns[by]} IS NOT NULL",
     )
     named = Relation(f"(SELECT pos, item, parent AS {column} FROM {items})", {name: column})
     keyed = _with_key(job, named, name, job.mapping, theirs[by].type)

@@ -25,6 +25,31 @@ class Rows(NamedTuple):
         """The rows, with the column of each field."""
         return Relation(self.relation, field_columns(self.mapping))
 
+    def with_ids(self, ids: str) -> str:
+        return self.relation
+
+    def naming(self, field: str, table: Mapping, ids: str) -> str:
+        return self.relation
+
+
+class OtherTable(Protocol):
+    """A table that another looks up, refers to or nests. Its methods give a relation like that of `Rows`.
+
+    They take a relation with the column `id`, and may give more rows than were asked for.
+    """
+
+    @property
+    def mapping(self) -> Mapping: ...
+
+    @property
+    def unfinished(self) -> frozenset[str]: ...
+
+    def with_ids(self, ids: str) -> str:
+        """Return the rows that have these ids."""
+
+    def naming(self, field: str, table: Mapping, ids: str) -> str:
+        """Return the rows whose field holds one of these ids of another table."""
+
 
 class StoredRows(Protocol):
     def __call__(self, ids: str | None, /) -> Rows | None:
@@ -37,11 +62,16 @@ class StoredRows(Protocol):
 @dataclass(frozen=True, kw_only=True)
 class Context:
     stored: StoredRows
-    other_table: Callable[[str], Rows | None]
+    other_table: Callable[[str], OtherTable | None]
     """Another table's rows, as this command will leave them. None if it isn't loaded."""
     merge: bool = False
     whole: bool = False
     """Give every row of the table even in a merge, because the mapping changed."""
+    stale: str | None = None
+    """The `id` of the stored rows whose copies from other tables are to be worked out again.
+
+    A merge takes them into its scope. A refresh takes only them, and without them it takes every row.
+    """
     draft: bool = False
     """Leave out the nested fields and all that they feed, because the nested table needs these rows first."""
     max_errors: int = 0

@@ -37,7 +37,7 @@ def from_files(engine: Engine, extract: Extract, context: Context) -> Wanted:
 def from_stored(engine: Engine, mapping: Mapping, context: Context) -> Wanted:
     """Work out the stored rows' lookups and expressions again, and check their references."""
     job = Job(engine, mapping, context)
-    stored = RowsInRedis(job, None)
+    stored = RowsInRedis(job, context.stale)
     rows = _derived_and_checked(job, kept_by_where(job, stored.use(stored.rows), id_fields(job)))
     stored.refuse_faults()
     relation, count = _as_wanted(job, rows, copy=True)
@@ -46,6 +46,7 @@ def from_stored(engine: Engine, mapping: Mapping, context: Context) -> Wanted:
         relation=relation,
         count=count,
         read=0,
+        scope=engine.table("scope", f"SELECT id FROM {stored.rows}") if context.stale else None,
         formats=job.formats,
         from_file=job.from_file,
         notes=job.notes,
@@ -167,6 +168,7 @@ class _Merge(_Mirror):
         rejects_taken = bool(job.context.max_errors and (exclusive_indexes(job) or disagreeing_outputs(job)))
         refers_to_itself = any(field.references == table for field in job.fields.values())
         self.reads_all = self.whole or rejects_taken or refers_to_itself
+        self.whole |= self.reads_all and bool(job.context.stale)
         self.named = Relation("")
         """The `pos` and `id` of the last line for each id, delete lines included."""
 
@@ -190,16 +192,19 @@ class _Merge(_Mirror):
         self.unknown_id |= unknown
         self.named = Relation(job.engine.table("named", f"SELECT pos, id FROM {rows}"))
         job.filtered += job.engine.count(rows, "gone") if job.mapping.op else 0
-        if partial or self.reads_all or len(job.mapping.id) > 1:
-            self.stored = RowsInRedis(job, None if self.reads_all else self.named)
+        stale = job.context.stale
+        if partial or self.reads_all or stale or len(job.mapping.id) > 1:
+            needed = self.named.union(stale) if stale else self.named
+            self.stored = RowsInRedis(job, None if self.reads_all else needed)
             rows = self.stored.under(rows, partial, uneven)
         return kept_by_where(job, rows.where("NOT gone"), id_fields(job))
 
     def kept_from_redis(self, lines: Relation, bad: str | None) -> Relation | None:
-        if not (self.reads_all and self.stored):
+        context = self.job.context
+        if not ((self.reads_all or context.stale) and self.stored):
             return None
         stored = self.stored.rows.without(self._applied(lines) if bad else self.named, "id")
-        if self.job.context.whole and not self.unknown_id:
+        if (context.whole or context.stale) and not self.unknown_id:
             return kept_by_where(self.job, self.stored.use(stored), id_fields(self.job))
         return stored
 
@@ -209,8 +214,12 @@ class _Merge(_Mirror):
             self.rejects.held_back = self.named.without(lines, "pos").without(job.faults.relation, "pos")
         if self.whole:
             return *_as_wanted(job, rows, copy=True), None
-        scope = job.engine.table("scope", f"SELECT id FROM {self._applied(lines)}")
-        return *_as_wanted(job, rows.where(f"pos < {job.lines}"), copy=True), scope
+        scope = f"SELECT id FROM {self._applied(lines)}"
+        if job.context.stale and self.stored:
+            scope += f" UNION SELECT id FROM {self.stored.rows}"
+        else:
+            rows = rows.where(f"pos < {job.lines}")
+        return *_as_wanted(job, rows, copy=True), job.engine.table("scope", scope)
 
     def _applied(self, lines: Relation) -> Relation:
         """Return the lines that take effect."""

@@ -8,7 +8,7 @@ name its row, so that several rows can give the same entry.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -184,6 +184,14 @@ class Output:
             return f"({' OR '.join(['false', *counts])})"
 
         return f"NOT ({' AND '.join(map(plain, self.template.separators))})"
+
+    def shared_fields(self, values: Iterable[str], *, whole: bool) -> tuple[str, ...]:
+        """Return the fields in which rows agree if they give one entry or, with `whole`, one key.
+
+        `values` are those of the keys in question.
+        """
+        in_key = () if any(map(self.template.is_ambiguous, values)) else self.key_fields
+        return _once([*in_key, None if whole else self._member])
 
     # Keys
 
