@@ -109,3 +109,14 @@ def test_punctuation_alone_is_refused(store):
     load(store, ["Red kettle", "?!"])
     with pytest.raises(UsageError, match="has no word"):
         store.query("t", {"words": "?!"})
+
+
+def test_a_reload_writes_only_the_words_that_differ_with_one_command_for_each(store, client, monkeypatch):
+    monkeypatch.setattr(tuning, "STEP_ROWS", 10)
+    load(store, [f"own{n} red kettle" for n in range(30)])
+    client.config_resetstat()
+    load(store, [f"own{n} blue kettle" for n in range(30)])
+    calls = {name: it["calls"] for name, it in client.info("commandstats").items()}
+    # Beside the word's own key, these write the indexes' sets of values, and the list of tables.
+    assert (calls["cmdstat_sadd"], calls["cmdstat_srem"]) == (1 + 3, 1 + 1)
+    assert store.count("t", {"words": "blue kettle"}) == 30 and not client.exists("t-words:red")

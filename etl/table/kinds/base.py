@@ -498,6 +498,7 @@ class BulkWriter:
         yield f"SELECT step, entries || {recording} AS payload, (size + 1) * {each} AS commands FROM {steps}"
 
     def _entries(self, rows: str) -> str:
+        """Return the entries to write for some of the changes."""
         return self.index.entries_sql(f"(FROM {rows} WHERE {self.change.flag})")
 
     def _arguments(self) -> tuple[list[Terms], str]:

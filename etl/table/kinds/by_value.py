@@ -14,7 +14,7 @@ from etl.mapping.faults import Fault
 from etl.relation import literal
 from etl.server.paging import page_command, parse_page
 from etl.server.wire import Command, Refusal
-from etl.table.kinds.base import Entry, Index, Option, Rows, Texts
+from etl.table.kinds.base import BulkChange, BulkWriter, Entry, Index, Option, Rows, Texts
 from etl.table.kinds.selection import (
     MOST_COMPARED,
     Column,
@@ -33,6 +33,7 @@ from etl.values.stored import SCALAR_TYPES, FieldType, identity_sql, identity_te
 
 ANY_TYPE: tuple[FieldType, ...] = SCALAR_TYPES
 _MOST_GAPS = 6
+_STEPS_JOINED = 3
 
 
 class ValueIndex(Index):
@@ -114,6 +115,9 @@ class ValueIndex(Index):
         if self.spec.split is None:
             return f"{self.column(self.field)} IS NOT NULL"
         return f"coalesce(len({self._parts_sql(self.spec.split, self.column(self.field))}), 0) > 0"
+
+    def bulk_writer(self, change: BulkChange) -> BulkWriter:
+        return (BulkWriter if self.holds_whole_values else _PartsWriter)(self, change)
 
     # Queries. A wanted item is a value's stored text.
 
@@ -365,6 +369,18 @@ class ValueIndex(Index):
         if reader.ask([(p, ("SISMEMBER", layout.keys.ids(layout.table, layout.rows, p), id))]) == [1]:
             ((text,),) = row.rows(reader.ask([(p, row.command(layout.row_key(id)))]))
             key.recorded.extend(value for value in self.values(text) if self.key_text(value) == key.text)
+
+
+class _PartsWriter(BulkWriter):
+    """Writes an index in which a row has many entries. They are most of the server's work in a load."""
+
+    def least_rows_per_step(self, usual: int) -> int:
+        # Each step has a command for each key. Steps that share a transaction would only repeat those.
+        return usual * _STEPS_JOINED if self.change.size <= tuning.ONE_TRANSACTION_ROWS else 1
+
+    def _entries(self, rows: str) -> str:
+        entries, wrong = super()._entries(rows), self.change.wrong
+        return f"(FROM {entries} SEMI JOIN {wrong} USING (key, member))" if wrong else entries
 
 
 class ValueKey(NamedTuple):
