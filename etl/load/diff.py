@@ -4,7 +4,7 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from etl import tuning
 from etl.errors import DataError, Problem, counted, quoted
@@ -15,6 +15,7 @@ from etl.load.read_back import (
     Members,
     Spool,
     StoredIndex,
+    TextPages,
     ask_each,
     existing_keys,
     listed,
@@ -304,7 +305,7 @@ class Differ:
                 f"SEMI JOIN {new_values} USING (part, value) ANTI JOIN {entries} USING (key, member)"
             )
         stale = None
-        if any_stale:
+        if any_stale and (emptied or not scope):
             select = f"SELECT DISTINCT part, value FROM {one_sided} WHERE wanted IS NULL"
             stale = engine.table(
                 "stale_values", select + f" AND {index.key_sql()} IN ({emptied})" * bool(scope)
@@ -342,6 +343,15 @@ def _read_whole(target: Target, index: Index, keys: str, stored: StoredIndex) ->
             stored.entries.add(partition, page)
 
 
+class _TouchedKey(NamedTuple):
+    """An index key in which a merge's rows have or had entries."""
+
+    name: str
+    values: list[str]
+    members: list[str]
+    is_wanted: bool
+
+
 class _Scope:
     """The rows that a merge is about. Only the entries that they touch are read, which keeps it cheap."""
 
@@ -371,40 +381,25 @@ class _Scope:
     def _narrowed(self, rows: str) -> str:
         return self._engine.table("indexed", f"SELECT {self._columns} FROM {rows}")
 
-    def read(self, index: Index) -> tuple[StoredIndex, str, str, bool]:
+    def read(self, index: Index) -> tuple[StoredIndex, str, str | None, bool]:
         """Read an index back.
 
-        Return what is stored, the entries wanted in its place, a query for the keys that will be left empty,
-        and whether a recorded key is missing.
+        Return what is stored, the entries wanted in its place, a query for the keys that will be left empty
+        if there may be any, and whether a recorded key is missing.
         """
         engine, wanted = self._engine, index.entries_sql(_own_columns(index, self.rows))
-        if self.all_absent and index.structure.probe:
-            # Adding an entry costs no more than asking for it, and does no harm if it is there.
-            stored = StoredIndex(self._recorded_values(index, wanted), Spool(engine))
-            keys = f"(FROM {_keys_of(index, stored.values.relation('value'))} SEMI JOIN {wanted} USING (key))"
-            sizes = [
-                size
-                for _, names in listed(engine, keys, "key")
-                for size in ask_each(self._target.server, index.structure.count, names, stored.wrong_type)
-            ]
-            return stored, wanted, "SELECT '' LIMIT 0", 0 in sizes
-        columns, before = "part, value, key, member", index.entries_sql(_own_columns(index, self._before))
-        touched = engine.table(
-            "touched",
-            f"SELECT {columns} FROM {wanted} UNION SELECT {columns} FROM {before}",
-        )
-        stored = StoredIndex(self._recorded_values(index, touched), Spool(engine))
-        ours = _keys_of(index, stored.values.relation("value"))
+        columns = "part, value, key, member"
+        touched = f"SELECT {columns}, true AS is_wanted FROM {wanted}"
+        if not self.all_absent:
+            before = index.entries_sql(_own_columns(index, self._before))
+            touched += f" UNION ALL SELECT {columns}, false FROM {before}"
         if index.structure.probe:
-            counts = self._probe(index, f"(FROM {touched} SEMI JOIN {ours} USING (key))", stored)
-            found = f"(SELECT key, count(*) AS size FROM {stored.entries.relation()} GROUP BY key)"
-            all_in_scope = (
-                f"SELECT key FROM {counts} AS a LEFT JOIN {found} AS b USING (key) "
-                "WHERE a.size::BIGINT = coalesce(b.size, 0)"
-            )
-            lost = bool(engine.count(counts, "size = '0'"))
-            return stored, wanted, f"{all_in_scope} EXCEPT SELECT key FROM {wanted}", lost
+            stored, emptied, lost = self._probe(index, touched)
+            return stored, wanted, emptied, lost
 
+        touched = engine.table("touched", touched)
+        stored = StoredIndex(self._recorded_values(index, self._values_in(touched))[0], Spool(engine))
+        ours = _keys_of(index, stored.values.relation("value"))
         # These keys can only be read whole. The other rows that they name keep their entries in them.
         keys = engine.table("keys", f"FROM {ours} SEMI JOIN {touched} USING (key)")
         kept = f"FROM {index.entries_sql(self._others(index, keys, stored))} SEMI JOIN {keys} USING (key)"
@@ -413,33 +408,52 @@ class _Scope:
         lost |= bool(engine.count(f"(FROM {keys} ANTI JOIN {stored.entries.relation()} USING (key))"))
         return stored, wanted, f"SELECT key FROM {keys} EXCEPT SELECT key FROM {wanted}", lost
 
-    def _recorded_values(self, index: Index, entries: str) -> Spool:
-        """Return those of the entries' values that are recorded."""
-        engine, server = self._engine, self._target.server
-        recorded = Spool(engine)
-        for partition, values in listed(engine, f"(SELECT DISTINCT part, value FROM {entries})", "value"):
+    def _values_in(self, entries: str) -> TextPages:
+        return listed(self._engine, f"(SELECT DISTINCT part, value FROM {entries})", "value")
+
+    def _recorded_values(self, index: Index, pages: TextPages) -> tuple[Spool, set[str]]:
+        """Return those of some values that are recorded, and their keys."""
+        server, recorded, keys = self._target.server, Spool(self._engine), set[str]()
+        for partition, values in pages:
             known = server.call("SMISMEMBER", index.values_key(partition), *values)
-            recorded.add_texts(partition, itertools.compress(values, known))
+            recorded.add_texts(partition, found := [*itertools.compress(values, known)])
+            keys.update(index.keys(partition, found))
             others = [value for value, is_known in zip(values, known, strict=True) if not is_known]
             reads = spellings.key_reads(index, partition, others) if index.shares_keys and others else []
             if reads and spellings.may_be_recorded(server.run(index.values_key(partition), reads)):
                 # The key, even a lost one, may be recorded under another value that gives the same key.
-                return self._inventory.values(index).result()
-        return recorded
+                recorded = self._inventory.values(index).result()
+                every_key = self._engine.rows(
+                    f"SELECT key FROM {_keys_of(index, recorded.relation('value'))}"
+                )
+                return recorded, {key for (key,) in every_key}
+        return recorded, keys
 
-    def _probe(self, index: Index, candidates: str, stored: StoredIndex) -> str:
-        """Add the candidate entries that exist to `stored`, and return a table of their keys' sizes."""
+    def _probe(self, index: Index, touched: str) -> tuple[StoredIndex, str | None, bool]:
+        """Ask for each of the touched entries. Return what `read` does, but for the wanted entries."""
         engine, server, probe = self._engine, self._target.server, index.structure.probe
         assert probe
-        sizes = []
-        select = f"SELECT part, key, list(DISTINCT member) FROM {candidates} GROUP BY ALL ORDER BY part"
-        for partition, group in itertools.groupby(engine.rows(select), lambda row: row[0]):
-            asked = [(key, piece) for _, key, members in group for piece in pieces(members)]
-            keys = list(dict.fromkeys(key for key, _ in asked))
-            counts = ask_each(server, index.structure.count, keys, [])
-            sizes += [[key, str(count)] for key, count in zip(keys, counts, strict=True) if count is not None]
+        # Where no row is stored, adding an entry costs no more than asking for it, and does no harm.
+        members = "[]" if self.all_absent else "list(DISTINCT member)"
+        select = f"SELECT part, key, list(DISTINCT value), {members}, bool_or(is_wanted) FROM ({touched})"
+        partitions = [
+            (partition, [_TouchedKey(*row[1:]) for row in rows])
+            for partition, rows in itertools.groupby(
+                engine.rows(f"{select} GROUP BY part, key ORDER BY part"), lambda row: row[0]
+            )
+        ]
+        values = ((p, [value for key in keys for value in key.values]) for p, keys in partitions)
+        recorded, ours = self._recorded_values(index, ((p, it) for p, some in values for it in pieces(some)))
+        stored, emptied, lost = StoredIndex(recorded, Spool(engine)), list[list[str]](), False
+        for partition, candidates in partitions:
+            keys = [key for key in candidates if key.name in ours]
+            names = [key.name for key in keys]
+            sizes = ask_each(server, index.structure.count, names, stored.wrong_type)
+            lost |= 0 in sizes
+            left = {name: size for name, size in zip(names, sizes, strict=True) if size is not None}
+            asked = [(key.name, piece) for key in keys if key.name in left for piece in pieces(key.members)]
             for some in pieces(asked, _PROBES_AT_ONCE):
-                replies = server.run(keys[0], [(probe, key, *piece) for key, piece in some], check=False)
+                replies = server.run(names[0], [(probe, key, *piece) for key, piece in some], check=False)
                 replies = none_if_wrong_type(replies, [key for key, _ in some], stored.wrong_type)
                 found = [
                     (key, piece, reply) for (key, piece), reply in zip(some, replies, strict=True) if reply
@@ -450,7 +464,10 @@ class _Scope:
                     [[str(score) for score in reply if score] for _, _, reply in found],
                 )
                 stored.entries.add(partition, page)
-        return engine.table_of("sizes", ["key", "size"], [sizes])
+                for name, held in zip(page.keys, page.members, strict=True):
+                    left[name] -= len(held)
+            emptied += [[key.name] for key in keys if left.get(key.name) == 0 and not key.is_wanted]
+        return stored, f"FROM {engine.table_of('emptied', ['key'], [emptied])}" if emptied else None, lost
 
     def _others(self, index: Index, keys: str, stored: StoredIndex) -> str:
         """Read some keys whole into `stored`, and return the stored rows outside the merge that they name."""
@@ -491,6 +508,7 @@ class _Scope:
             )
         if not self._target.server.keys.cluster:
             return False
-        recorded = _keys_of(index, self._recorded_values(index, f"{wanted}, {partitions}").relation("value"))
+        values, _ = self._recorded_values(index, self._values_in(f"{wanted}, {partitions}"))
+        recorded = _keys_of(index, values.relation("value"))
         claimed = f"(FROM {recorded} SEMI JOIN {keys} USING (key))"
         return bool(engine.count(f"(FROM {claimed} ANTI JOIN {found.entries.relation()} USING (key))"))

@@ -126,8 +126,9 @@ def pieces(items: Sequence[T], size: int = _KEYS_AT_ONCE) -> Iterator[Sequence[T
 
 def listed(engine: Engine, relation: str, column: str) -> TextPages:
     """Fetch a column of a relation that has `part`."""
-    numbered = engine.numbered("listed", f"SELECT part, {column} FROM {relation}")
-    for window in engine.windows(numbered, _WINDOW_ROWS):
+    table, count = engine.counted_table("listed", f"SELECT part, {column} FROM {relation}")
+    for start in range(0, count, _WINDOW_ROWS):
+        window = f"{table} WHERE rowid >= {start} AND rowid < {start + _WINDOW_ROWS}"
         for partition, texts in engine.rows(f"SELECT part, list({column}) FROM {window} GROUP BY part"):
             yield from ((partition, piece) for piece in pieces(texts))
 
