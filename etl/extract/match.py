@@ -82,7 +82,8 @@ def match_files(
     sources = Sources(engine, progress, options)
     if options.takes_own_inputs(paths):
         return _match_own_inputs(mappings, sources, options, engine, progress)
-    inputs = sources.find(paths, private=private, patterns=mappings.sources)
+    chosen = options.table if options.mapping is None else mappings.given.table
+    inputs = sources.find(paths, private=private, patterns=mappings.sources, table=chosen)
     reader_of = _readers(engine, options, progress)
     # Remote files whose names differ only in a date share the choice of the latest, which saves downloads.
     series: dict[str, list[Input]] = {}
@@ -113,7 +114,7 @@ def _match_own_inputs(
             # Nothing is fetched for a load that would then stop for want of a variable.
             for name in file.mapping.variables:
                 value_of(name)
-            inputs = sources.open(file.mapping.input, file.root, mappings.sources)
+            inputs = sources.open(file.mapping.input, file.root, choice.table, mappings.sources)
             # Each table has readers of its own, even for an input that it shares.
             matches.append(_match(choice, inputs, options, _readers(engine, options, progress)))
         except EtlError as error:

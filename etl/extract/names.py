@@ -35,6 +35,11 @@ def stem(name: str) -> str:
     return re.sub(rf"(?i)(?<=.)(\{_REJECTS})*({endings})?$", "", re.sub(_PACKED, "", PurePath(name).name))
 
 
+def ending(name: str) -> str:
+    """Return what `stem` takes off the end of a name: `.csv.gz` for `orders.csv.gz`."""
+    return PurePath(name).name.removeprefix(stem(name))
+
+
 def rejects_name(file: str) -> str:
     """Return the name of the file that takes this file's bad rows."""
     return f"{stem(file)}{_REJECTS}.csv"

@@ -167,7 +167,7 @@ def test_a_local_load_imports_nothing_for_fetching(server):
 @pytest.mark.parametrize(
     ("written", "value", "name"),
     [
-        ("{url}/${{FEED}}/items.jsonl", "sesame", "{url}/${{FEED}}/items.jsonl"),
+        ("{url}/${{FEED}}/items.jsonl", "sesame", "{url}/***/items.jsonl"),
         ("${{FEED}}", "{url}/sesame/items.jsonl?v=1", "${{FEED}}.jsonl"),
         ("${{FEED}}/items.jsonl", "{url}/sesame", "${{FEED}}/items.jsonl"),
         ("${{FEED}}", "{url}/sesame/it*.jsonl", "${{FEED}}/items.jsonl"),
@@ -290,8 +290,45 @@ def test_a_short_token_in_a_path_is_hidden(cli, web, kept, path, token):
 
 
 @pytest.mark.parametrize(
-    "path", ["/open-data/v2/2024-01-02/FY09_EDU.csv", "/SalesReports/EU/202401/items2.csv", "/api/v1/items"]
+    ("path", "name"),
+    [
+        ("/sesame/items.csv", "/***/items.csv"),
+        ("/open-sesame/v2/Items-2024-01-02.csv", "/***/Items-2024-01-02.csv"),
+        ("/feeds/sesame.csv", "/***/***.csv"),
+        ("/items-sesame.tsv", "/***.tsv"),
+        ("/export/sesame", "/***/***"),
+        ("/sesame/", "/***/"),
+        ("/items.csv;id=sesame", "/***"),
+        ("/items.csv?u=sesame", "/items.csv"),
+    ],
 )
-def test_an_ordinary_path_is_shown(store, web, path):
-    web.pages[path] = CSV
-    assert [summary.files for summary in store.load(web.url + path)] == [(web.url + path,)]
+@pytest.mark.parametrize("how", ["table", "mapping", "input"])
+def test_a_token_that_reads_like_a_word_is_hidden(cli, web, configure, kept, path, name, how):
+    url, page = web.url + path, path.partition("?")[0]
+    configure(f'input: "{url}"')
+    words = {"table": [url, "--table", "items"], "mapping": [url, "--mapping", "configs/items.yaml"]}
+    load = ["load", *words.get(how, ["--all"])]
+    web.pages[page] = CSV
+    runs = [cli(*load, "--json")]
+    web.pages[page] = CSV + b"2,a,b\n"
+    runs += [cli(*load), cli(*load, "--max-errors", "1")]
+    web.pages[page] = lambda it: it.send_error(403, "sesame has expired")
+    runs += [cli(*load), cli("status", "--json")]
+    assert [run.exit_code for run in runs] == [0, 3, 4, 1, 0]
+    assert json.loads(runs[0].stdout)["files"] == [web.url + name]
+    assert "403 Forbidden" in runs[3].stderr
+    files = [f"{path} {path.read_text()}" for path in Path().glob("*.csv")]
+    assert "sesame" not in "".join([*(run.output for run in runs), kept(), *files])
+
+
+def test_only_a_data_files_name_can_name_a_table(cli, web, store):
+    web.pages["/export/sesame"] = web.pages["/sesame/FY09_EDU.csv"] = CSV
+    refused = cli("load", f"{web.url}/export/sesame")
+    assert (refused.exit_code, "--table" in refused.stderr, "sesame" in refused.output) == (2, True, False)
+    [summary] = store.load(f"{web.url}/sesame/FY09_EDU.csv")
+    assert (summary.table, summary.files) == ("fy09_edu", (f"{web.url}/***/FY09_EDU.csv",))
+
+
+def test_a_web_address_that_a_command_prints_loses_its_path(cli):
+    result = cli("load", "--command", "echo no http://127.0.0.1/sesame/a >&2; false", "--table", "items")
+    assert "no http://127.0.0.1/***/***" in result.stderr

@@ -52,11 +52,17 @@ class Sources:
         self._opened: dict[tuple[InputSpec, Path], Sequence[Input]] = {}
 
     def find(
-        self, paths: Sequence[str | Path | Input], *, private: bool = False, patterns: Patterns = tuple
+        self,
+        paths: Sequence[str | Path | Input],
+        *,
+        private: bool = False,
+        patterns: Patterns = tuple,
+        table: str | None = None,
     ) -> list[Input]:
         """Return each input that a command's arguments and options name, once.
 
-        On the `private` server a missing file may be one of the samples.
+        On the `private` server a missing file may be one of the samples. `table` is the one that they
+        are for, if their names don't choose it.
         """
         if (self._options.command is None) != bool(paths):
             raise UsageError(
@@ -69,12 +75,12 @@ class Sources:
                 self._refuse_options("query", "from_table", reason="is only for a database")
                 inputs: Sequence[Input] = [given]
             else:
-                inputs = self._inputs(self.spec_of(given), Path(), private, patterns)
+                inputs = self._inputs(self.spec_of(given), Path(), private, patterns, table)
             for found in inputs:
                 distinct.setdefault(os.path.abspath(found.path) if found.path else found, found)
         return list(distinct.values())
 
-    def open(self, spec: InputSpec, root: Path, patterns: Patterns = tuple) -> Sequence[Input]:
+    def open(self, spec: InputSpec, root: Path, table: str, patterns: Patterns = tuple) -> Sequence[Input]:
         """Return the inputs of a mapping's `input`. Paths count from `root`, and a command runs there."""
         self._refuse_options("query", "from_table", "command", reason="doesn't apply to a mapping's `input`")
         if (spec, root) not in self._opened:
@@ -92,11 +98,11 @@ class Sources:
             written = spec.file or spec.database or ""
             filled = replace(spec, file=file, database=database, query=query)
             try:
-                self._opened[spec, root] = self._inputs(filled, root, False, patterns, written)
+                self._opened[spec, root] = self._inputs(filled, root, False, patterns, table, written)
             except UsageError as error:
                 # A mistyped URL is taken for a path, and nothing tells which part of it is secret.
                 if error.file and (variables := VARIABLE.findall(written)):
-                    error.file = shown(written)
+                    error.file = shown(written, table)
                     if error.message == _NO_FILE:
                         error.hint = f"Check the value of {' and '.join(dict.fromkeys(variables))}."
                 raise
@@ -129,7 +135,13 @@ class Sources:
                 raise UsageError(option(name, ...) + f" {reason}", hint="Leave it out.")
 
     def _inputs(
-        self, spec: InputSpec, root: Path, private: bool, patterns: Patterns, written: str = ""
+        self,
+        spec: InputSpec,
+        root: Path,
+        private: bool,
+        patterns: Patterns,
+        table: str | None,
+        written: str = "",
     ) -> Sequence[Input]:
         """Return the inputs of `spec`. `written` is its URL as a mapping has it, with `${NAME}` in it."""
         if spec.file == "-":
@@ -150,7 +162,7 @@ class Sources:
             raise UsageError(option("fetch_timeout", ...) + " must be above zero")
         given = spec.file or spec.database or spec.command or ""
         variables = variables_of_command(given) if spec.command else variables_of_url(written)
-        fetcher = Fetcher(self._engine, self._progress, given, seconds, variables, spec.query)
+        fetcher = Fetcher(self._engine, self._progress, given, seconds, variables, spec.query, table)
         if is_pipe:
             return [read_pipe(fetcher, root / given)]
         if spec.command:

@@ -9,7 +9,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import BinaryIO, TypeVar
 from urllib.parse import SplitResult, urlsplit
 
@@ -64,12 +64,14 @@ class Fetcher:
     variables: tuple[str, ...] = ()
     """The environment's variables that it uses. Their names are shown in place of their values."""
     query: str | None = None
+    table: str | None = None
+    """The table that it is for, or None if its name chooses that."""
 
     def name(self, url: str) -> str:
         """Return a URL as it may be printed and stored. It keeps the suffix that says its format."""
-        whole = shown(url)
-        name, file = with_names(whole, self.variables), PurePosixPath(whole).name
-        ending = file.removeprefix(names.stem(file))
+        # The names that a pattern finds are on the folder's page, so they are no tokens.
+        whole = shown(url, None if "*" in self.given.partition("?")[0] else self.table)
+        name, ending = with_names(whole, self.variables), names.ending(whole)
         return name if name == whole or name.endswith(ending) else name + ending
 
     def hidden(self, message: str) -> str:

@@ -52,8 +52,12 @@ def has_stray_login(url: str) -> bool:
     return ("@" in rest and has_bad_port) or (has_password and "@" in rest.partition("=")[0])
 
 
-def shown(text: str) -> str:
-    """Return an input as it may be printed and stored. A URL loses its login and its query string."""
+def shown(text: str, table: str | None = None) -> str:
+    """Return an input as it may be printed and stored. A URL loses its login and its query string.
+
+    Any step of a web address can be a token, so only a data file's name is left of its path. Where the
+    `table` is known, that name is left only if it is the table's.
+    """
     if not is_remote(text):
         return text
     scheme = text.partition("://")[0]
@@ -63,8 +67,11 @@ def shown(text: str) -> str:
     # In a store's path, a ? may be a wildcard.
     folder, slash, file = re.split("[?#]" if is_web(text) else r"[?;](?=[\w.%-]+=)", rest)[0].rpartition("/")
     if is_web(text):
-        tokens = _path_tokens(text)
-        folder, file = unquote(_without(folder, [*tokens, *_variables()])), unquote(_without(file, tokens))
+        folder, file = folder and "/***", unquote(file)
+        stem = names.stem(file)
+        is_other = table is not None and names.table_name(file) != table.lower()
+        if file and "*" not in file and (stem == file or is_other or _is_random(stem)):
+            file = "***" + names.ending(file)
     return url_without_password(f"{scheme}://{host}{folder}{slash}{file}")
 
 
@@ -134,7 +141,12 @@ def hidden(message: str, given: str, variables: Sequence[str], query: str | None
         # PostgreSQL and MySQL repeat a piece of the query, which may start or end within a string.
         message = _without(re.sub(r"(?s)\bLINE [0-9]+: .*|(?<=to use near ).*", "…", message), texts)
     written = [it for text in (given, *(os.environ[name] for name in variables)) for it in _written_in(text)]
-    message = _without(with_names(message, variables), [*written, *_variables()])
+    message = with_names(message, variables)
+    message = re.sub(r"(?i)https?://[^\s\"'<>]+", lambda url: shown(url[0], ""), message)
+    if is_web(given):
+        path, _, parameters = _host_and_rest(given)[1].partition("?")
+        written += [parameters, path, path.rpartition("/")[0]]
+    message = _without(message, [*written, *_variables()])
     return without_passwords(re.sub(r"(://[^\s?]*)\?[\w.%-]+=\S*", r"\1?***", message))
 
 
@@ -155,24 +167,28 @@ def _without(text: str, secrets: list[str]) -> str:
 
 
 def _path_tokens(url: str) -> list[str]:
-    """List the steps of a web address that may be tokens. A data file's name must look random to be one."""
+    """List the steps of a web address that look like tokens."""
     steps, tokens = re.split("[?#]", _host_and_rest(url)[1])[0].split("/"), []
     for before, step in pairwise(steps):
         if "*" in step or VARIABLE.search(step):
             continue
         stem = names.stem(step)
-        parts = re.findall(r"[^\W_]+", unquote(stem))
-        odd = [part for part in parts if not re.fullmatch(_PLAIN_PART, part)]
-        if stem != step:
-            has_word = any(len(part) > 3 and part.isalpha() for part in {*parts} - {*odd})
-            is_token = not has_word and len(re.findall(_TURN, " ".join(odd))) >= _FEWEST_TOKEN_TURNS
-        else:
-            is_token = bool(
-                odd or re.fullmatch(_BEFORE_TOKEN, before) or re.search("(?i)token.|secret", step)
-            )
+        is_announced = re.fullmatch(_BEFORE_TOKEN, before) or re.search("(?i)token.|secret", step)
+        is_token = _is_random(stem) if stem != step else is_announced or _odd_parts(stem)
         if is_token and len(stem) >= _SHORTEST_HIDDEN:
             tokens.append(stem)
     return tokens
+
+
+def _odd_parts(text: str) -> list[str]:
+    return [part for part in re.findall(r"[^\W_]+", unquote(text)) if not re.fullmatch(_PLAIN_PART, part)]
+
+
+def _is_random(stem: str) -> bool:
+    """Say whether a data file's name has no word, and changes often between letters, digits and capitals."""
+    odd = _odd_parts(stem)
+    has_word = any(len(it) > 3 and it.isalpha() for it in {*re.findall(r"[^\W_]+", unquote(stem))} - {*odd})
+    return not has_word and len(re.findall(_TURN, " ".join(odd))) >= _FEWEST_TOKEN_TURNS
 
 
 def _texts_in(query: str) -> list[str]:

@@ -4,6 +4,7 @@ import base64
 import functools
 import hashlib
 import html
+import http.client
 import netrc
 import re
 import urllib.request
@@ -86,8 +87,10 @@ class _Client:
             return response
         response.close()
         kind = PassingFault if response.status in _PASSING_STATUSES else FetchError
+        # The server's own words may repeat any part of the URL.
+        status = f"{response.status} {http.client.responses.get(response.status, '')}".strip()
         raise kind(
-            f"{_FAILED}: the server answered {self.fetcher.cause(f'{response.status} {response.reason}')}",
+            f"{_FAILED}: the server answered {status}",
             file=name,
             hint="Check the login, or whether the link has expired."
             if response.status in (401, 403)
@@ -166,7 +169,9 @@ class WebFile(RemoteFile):
         url = parts._replace(path=urljoin(parts.path, f"./{marker}")).geturl()
         response = retrying(lambda: self._client.request("GET", url, allowed=(204, *_MISSING_STATUSES)))
         response.close()
-        return self._fetcher.name(url) if response.status in _MISSING_STATUSES else None
+        folder, slash, file = self.name.rpartition("/")
+        name = folder + slash + ready.replace("{file}", file)
+        return name if response.status in _MISSING_STATUSES else None
 
     def _fetch(self) -> Path:
         found = self._facts
