@@ -48,6 +48,9 @@ def confirm_write(
     if replicas and _waited(server, node, wire, replicas):
         return
     server.topology.check_primary(node, 0)
+    # Such a primary may be on the losing side of a split network, where it takes writes until that heals.
+    if not replicas and server.topology.may_be_cut_off and _waited(server, node, wire, 1):
+        return
     if replicas == 0:
         return
     hello, info, *replies = wire.run(

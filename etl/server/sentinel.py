@@ -24,6 +24,8 @@ class _View(NamedTuple):
     replicas: int
     unsettled: bool
     """The primary is down, or a replica is about to take its place."""
+    reachable: bool
+    """This Sentinel is in touch with the primary."""
     down_after: float
     """For how many seconds the primary must be silent before it is replaced."""
     other_sentinels: int
@@ -85,6 +87,7 @@ class _Sentinel:
             (place[0], int(place[1])),
             int(state["num-slaves"]),
             not promoted and ("failover_in_progress" in state["flags"] or "o_down" in state["flags"]),
+            promoted or not ("s_down" in state["flags"] or "disconnected" in state["flags"]),
             int(state["down-after-milliseconds"]) / 1000,
             int(state["num-other-sentinels"]),
         )
@@ -103,6 +106,7 @@ class Sentinels:
     def __init__(self, settings: Settings, *, pool_size: int, timeout: float) -> None:
         self.partitioned = bool(settings.get("partitioned"))
         self.failover_seconds = 0.0
+        self.may_be_cut_off = False
         self._address = address_of(settings)
         self._service: str = settings["service"]
         self._settings = {name: it for name, it in settings.items() if name not in ("sentinels", "service")}
@@ -158,7 +162,8 @@ class Sentinels:
         except Disconnected:
             if self._primary is None:
                 raise
-            # Without Sentinels there is no failover, so the last primary stays.
+            # The Sentinels may all be down, so the last primary stays.
+            self.may_be_cut_off = self._replicas > 0
             self._trusted_until = time.monotonic() + _SKIPPED_SECONDS
             return self._primary
         sentinel, newest = max(views.items(), key=lambda pair: pair[1].epoch)
@@ -172,6 +177,9 @@ class Sentinels:
         if any(view.unsettled for view in views.values() if view.epoch == newest.epoch):
             raise FailedOver(f"the primary of {self._address} is down, or is being replaced")
         self._replicas = max(view.replicas for view in views.values())
+        # A failover takes the votes of more than half of the Sentinels.
+        voters = 1 + max(view.other_sentinels for view in views.values())
+        self.may_be_cut_off = self._replicas > 0 and 2 * sum(it.reachable for it in views.values()) < voters
         self._primary = self._nodes[newest.place]
         self._trusted_until = time.monotonic() + tuning.SENTINEL_ANSWER_SECONDS
         return self._primary
