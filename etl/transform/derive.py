@@ -150,8 +150,17 @@ def _looked_up(job: Job, rows: Relation, name: str) -> Relation:
         return rows
     table, target = job.recipe.lookups[name]
     other = _table(job, rows, table)
-    if other and target in other.unfinished:
-        raise _circle(f"{job.mapping.table}.{name}", table, target)
+    for needed in (target, other and other.mapping.expires):
+        if other and needed and needed in other.unfinished:
+            raise _circle(f"{job.mapping.table}.{name}", table, needed)
+    sets_deadline = job.mapping.expires in job.recipe.ahead([name])
+    if sets_deadline and other and other.mapping.expires and field.default is None and not field.required:
+        raise UsageError(
+            f"`expires` of {job.mapping.table} needs {name}, which is null once its row of {table} has "
+            "expired. The next load would then bring an expired row back",
+            hint=f"Give {name} a `default`, such as 1970-01-01 for a row that is to stay expired, "
+            "or `required: true` to make it a bad row.",
+        )
     if other is None or target not in other.mapping.stored_fields:
         if not field.optional:
             raise (

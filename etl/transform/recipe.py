@@ -131,8 +131,14 @@ class Recipe:
         first = self.behind([deadline])
         self.order = [*dict.fromkeys([*first, *self.order])]
         for name, (table, _) in self.lookups.items():
-            if table == self.mapping.table and name not in first:
-                self.inputs[name].append(deadline)
+            if table != self.mapping.table:
+                continue
+            if name in first:
+                raise UsageError(
+                    f"`expires` of {table} needs {name}, a lookup that needs to know which rows have expired",
+                    hint="Take the time from a column of the file, or from another table.",
+                )
+            self.inputs[name].append(deadline)
 
     def compile(self, text: str, key: str, *, condition: bool = False) -> "Expression":
         """Compile one of the mapping's expressions. `key` is its place, for errors."""

@@ -379,3 +379,24 @@ def test_a_lookup_into_the_same_table_goes_by_a_computed_deadline(store, client,
     write("configs/staff.yaml", f"{{table: staff, id: n, expires: until, fields: {{{fields}}}}}")
     store.load(write("staff.csv", "n,boss,made\na,,2001-01-01\nb,a,2090-01-01\nc,b,2090-01-01\n"))
     assert [client.hget(f"staff:{n}", "boss_n") for n in "bc"] == [None, "b"]
+
+
+def test_a_deadline_cannot_come_from_a_lookup_into_the_same_table(cli, client):
+    fields = "n: {}, boss: {}, own: {type: date}, until: {type: date, lookup: staff.own, by: boss}"
+    write("configs/staff.yaml", f"{{table: staff, id: n, expires: until, fields: {{{fields}}}}}")
+    refused = cli("load", write("staff.csv", "n,boss,own\na,a,2001-01-01\nb,a,2090-01-01\n"))
+    assert (refused.exit_code, client.keys("staff:*")) == (2, [])
+    assert "`expires` of staff needs until" in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("rule", "exit_code", "keys"),
+    [("", 2, []), ("required: true", 3, []), ("default: 1970-01-01", 0, ["seats:2"])],
+)
+def test_a_row_does_not_outlive_the_row_that_gives_it_its_deadline(cli, client, rule, exit_code, keys):
+    write("configs/plans.yaml", "{table: plans, id: n, expires: until, fields: {n: {}, until: {type: date}}}")
+    fields = f"n: {{}}, plan: {{}}, until: {{type: date, lookup: plans.until, by: plan, {rule}}}"
+    write("configs/seats.yaml", f"{{table: seats, id: n, expires: until, fields: {{{fields}}}}}")
+    assert cli("load", write("plans.csv", "n,until\na,2001-01-01\nb,2090-01-01\n")).exit_code == 0
+    assert cli("load", write("seats.csv", "n,plan\n1,a\n2,b\n")).exit_code == exit_code
+    assert client.keys("seats:*") == keys
