@@ -105,6 +105,7 @@ DESCRIPTIONS = {
         "quote": 'none if quotes are plain text, or " to confirm that they enclose cells.',
         "escape": "backslash to decode the escapes of a database's text dump, or none to keep them.",
         "skip": "A regular expression. Lines that match it are passed over.",
+        "only_rows": "Lines that look like headings, balances or a total at the top are rows.",
     },
     "Operation": {
         "from": "The column's header.",

@@ -4,6 +4,7 @@ A spreadsheet pads every line to the table's width, so only their contents tell 
 """
 
 import dataclasses
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from itertools import pairwise
 from etl.engine import Engine
 from etl.errors import DataError, counted, quoted
 from etl.extract.formats.body import cells_pattern, delimiter_pattern, skip_option
-from etl.extract.model import Cells, PassedOver, Tally
+from etl.extract.model import Cells, Doubt, PassedOver, Tally
 from etl.mapping.model import ID_SEPARATOR
 from etl.relation import literal, one_of
 from etl.values.formats import NULL_MARKERS
@@ -37,10 +38,13 @@ _BALANCE = (
     r"|(alter|neuer) (saldo|kontostand)|solde (initial|final)|saldo (inicial|final)"
     r"|sub-?total\W*$|zwischensumme\W*$)"
 )
+_OPENING = "(?i)opening|beginning|starting"
 _EDGE_ROWS = 5
-"""How many rows at a table's start or end are searched for a balance, or for the footer of a list."""
+"""At a table's start or end, so many rows may be a balance with all its cells, or the footer of a list."""
 _GLANCE_COLUMNS = 12
-_AS_ROWS = "`etl init FILE` writes a mapping that reads it so"
+_SAMPLE_ROWS = 1000
+_HEADING_MARKS = (r":$", r"^([-=*#~_>]+ |[-=*#~_>]{2}|\[.*\]$|\*.*\*$)")
+"""Punctuation that marks a heading, where no row has it in the same column."""
 _MOST_NOTES = 100
 _SENTENCE_WORDS = 8
 
@@ -59,17 +63,18 @@ class Footer:
     inferred: bool
     filtered: bool
     """The mapping has a `where`, which may be how its author leaves such lines out."""
+    only_rows: bool
+    """The mapping says that the table has no headings, balances or total at its top."""
     notes: list[str]
 
     def remove(self) -> None:
         """Take the closing notes and the total out of `cells`, or stop where a line may also be a row."""
         self._remove_notes()
         self._remove_total()
-        if self.inferred and len(self.cells.header) > 1 and self.cells.count > _FEWEST_ROWS:
-            # Some tables do have such rows. Whoever writes a mapping is taken to know.
-            self._refuse_first_total()
-            self._refuse_balances()
-            self._refuse_headings()
+        if len(self.cells.header) > 1 and self.cells.count > _FEWEST_ROWS and not self.only_rows:
+            self._question_first_total()
+            self._question_balances()
+            self._question_headings()
 
     def _remove_notes(self) -> None:
         """Pass over lines such as `Source: …` below a blank line. Stop at those with weaker signs."""
@@ -139,7 +144,7 @@ class Footer:
         unlabelled = labelled is None and row[0] is None and len(amounts) == len(filled)
         if (labelled is None and not unlabelled) or self._is_held(row):
             return
-        adds_up = any(self._adds_up(at) for at in amounts)
+        adds_up = any(self._adds_up(at, f"rowid = {last}") for at in amounts)
         label = "" if labelled is None else filled[labelled]
         if re.fullmatch(_TOTAL, label) and labelled == min(filled) and len(amounts) == len(filled) - 1:
             lacks = self._lacks_what_all_have([at for at, cell in enumerate(row) if not cell])
@@ -161,20 +166,26 @@ class Footer:
                 raise self._total_doubt(filled[amounts[0]], "has no label", pattern)
 
     def _refuse_subtotals(self, labelled: int, amounts: Sequence[int]) -> None:
-        """Raise DataError if the last row is the sum of the others once their subtotals are left out."""
+        """Raise DataError if the last row, or all the subtotals together, are the sum of the plain rows."""
         column = f"c{labelled}"
         word = f"regexp_extract({column}, {literal(_TOTAL_WORD)})"
         [(words, count)] = self.engine.rows(
             f"SELECT list(DISTINCT {word} ORDER BY {word}), count(*) "
             f"FROM {self.cells.table} WHERE {word} <> ''"
         )
-        if count > 1 and not self.filtered and any(self._adds_up(at, f"{word} <> ''") for at in amounts):
+        totals = f"{word} <> ''"
+        sums = [f"rowid = {self.cells.count - 1}", *[totals] * (count * 2 < self.cells.count)]
+        if (
+            count > 1
+            and not self.filtered
+            and any(self._adds_up(at, it, totals) for at in amounts for it in sums)
+        ):
             pattern = self._words_pattern(labelled, words)
             label = self._rows(self.cells.count - 1)[0][labelled] or ""
             raise self._total_doubt(label, "the rows above it include subtotals", pattern)
 
-    def _refuse_first_total(self) -> None:
-        """Stop at a first row that is called a total, or nothing, and is the sum of the others."""
+    def _question_first_total(self) -> None:
+        """Question a first row that is called a total, or nothing, and is the sum of the others."""
         [row] = self._rows(0, 1)
         filled = {at: cell for at, cell in enumerate(row) if cell and cell not in NULL_MARKERS}
         amounts = [at for at, cell in filled.items() if re.fullmatch(_AMOUNT, cell)]
@@ -182,100 +193,156 @@ class Footer:
         unlabelled = not row[0] and 0 < len(amounts) == len(filled)
         if not (labels or unlabelled) or self._is_held(row):
             return
-        if any(self._adds_up(at, row=0) for at in amounts):
+        # Adding up a long column is slow, so it takes a plain label or a number that stands out.
+        is_likely = self.cells.count <= _SAMPLE_ROWS or any(re.fullmatch(_TOTAL, filled[at]) for at in labels)
+        if any((is_likely or self._is_largest(at)) and self._adds_up(at, "rowid = 0") for at in amounts):
             at = [*labels, *amounts][0]
             start = [cell or "" for cell in row[:at]] if unlabelled else [None] * at
             pattern = cells_pattern([*start, filled[at]], self.cells.delimiter)
             message = f"the first row, {quoted(filled[at])}, looks like the total of the rows below it"
-            raise self._doubt(message, self.cells.lines([0])[0], "a total", pattern, _AS_ROWS)
+            self._question([0], message, "a total", pattern)
 
-    def _refuse_balances(self) -> None:
-        """Stop at a line such as `Closing balance` or `Subtotal` near the start or the end."""
-        cells = self.cells
-        for first in {0, max(cells.count - _EDGE_ROWS, 0)}:
-            for number, row in enumerate(self._rows(first, _EDGE_ROWS), first):
-                at = next((at for at, cell in enumerate(row) if re.match(_BALANCE, cell or "")), None)
-                if at is None or self._is_held(row):
-                    continue
-                [(words, count)] = self.engine.rows(
-                    f"SELECT list(DISTINCT word ORDER BY word), count(*) FROM (SELECT regexp_extract(c{at}, "
-                    f"{literal(_BALANCE)}, 1) AS word FROM {cells.table}) WHERE word <> ''"
+    def _question_balances(self) -> None:
+        """Question lines such as `Closing balance` or `Subtotal` among the first and the last rows."""
+        count = self.cells.count
+        starts = sorted({0, max(count - _MOST_NOTES, 0)})
+        columns = min(len(self.cells.header), _GLANCE_COLUMNS)
+        rows = {
+            place: row
+            for first in starts
+            for place, row in enumerate(self._rows(first, columns=columns), first)
+        }
+        for at in range(columns):
+            words = {place: it[1] for place, row in rows.items() if (it := re.match(_BALANCE, row[at] or ""))}
+            if not 0 < len(words) * 2 <= len(rows):
+                continue
+            plain = [row for place, row in rows.items() if place not in words]
+            in_all = [column for column in range(columns) if all(row[column] for row in plain)]
+            # A ledger's first entry is often an opening balance, and a kind of entry recurs.
+            places = [
+                place
+                for place, word in words.items()
+                if not all(rows[place][column] for column in in_all)
+                or not (
+                    len(words) > 2 or re.match(_OPENING, word) or _EDGE_ROWS <= place < count - _EDGE_ROWS
                 )
-                # A ledger's first entry is often an opening balance, and a kind of entry recurs.
-                is_entry = count > 2 or re.match(r"(?i)\W*(opening|beginning|starting)", row[at] or "")
-                lacks = not all(row[column] for column in self._mostly_filled(count))
-                if count * 2 <= cells.count and (lacks or not is_entry):
-                    message = f"{quoted(row[at] or '')} looks like a balance or a subtotal, but may be a row"
-                    pattern = self._words_pattern(at, [re.sub(r"\W+$", "", word) for word in words])
-                    raise self._doubt(message, cells.lines([number])[0], "one", pattern, _AS_ROWS)
+            ]
+            ends = sorted({*places[:1], *places[-1:]})
+            if places := [place for place in ends if not self._is_held(self._rows(place, 1)[0])]:
+                label = quoted(rows[places[0]][at] or "")
+                message = f"{label} looks like a balance or a subtotal, but may be a row"
+                pattern = self._words_pattern(at, sorted({re.sub(r"\W+$", "", it) for it in words.values()}))
+                self._question(places, message, "one", pattern)
 
-    def _refuse_headings(self) -> None:
-        """Stop if the rows with just one cell seem to head sections, and aren't rows that lack values."""
+    def _question_headings(self) -> None:
+        """Question the rows with just one cell, if they seem to head sections and not to lack values."""
         cells, engine = self.cells, self.engine
         columns = [f"c{at}" for at in range(min(len(cells.header), _GLANCE_COLUMNS))]
+        [counts] = engine.rows(f"SELECT {', '.join(f'count({it})' for it in columns)} FROM {cells.table}")
+        # Headings are the fewer lines, and they lack a cell that all the rows have.
+        if counts.count(cells.count) > 1 or not any(cells.count / 2 < it < cells.count for it in counts):
+            return
         is_lone = " + ".join(f"({column} IS NOT NULL)::TINYINT" for column in columns) + " = 1"
         first = f"SELECT rowid FROM {cells.table} WHERE {is_lone} ORDER BY 1 LIMIT {_MOST_NOTES}"
         wanted = one_of("rowid", [place for (place,) in engine.rows(first)])
         # DuckDB would need hundreds of megabytes to sort a few rows of a wide table.
         found = sorted(engine.rows(f"SELECT rowid, * FROM {cells.table} WHERE {wanted}"))
-        places, rows = [it[0] for it in found], [it[1:] for it in found]
-        texts = [*map(_lone_text, rows)]
-        if (
-            not found
-            or not all(any(map(str.isalpha, text)) for text in texts)
-            or places[-1] == cells.count - 1
-        ):
+        rows = {place: row for place, *row in found if _lone_text(row)}
+        texts = {
+            place: text
+            for place, row in rows.items()
+            if any(map(str.isalpha, text := _lone_text(row))) and place < cells.count - 1
+        }
+        if not texts:
             return
-        at = rows[0].index(texts[0])
-        [(others, coded, upper, counts)] = engine.rows(
-            f"SELECT count(*), bool_and(coalesce(regexp_matches(c{at}, '[0-9]'), true)), "
-            f"bool_or(c{at} = upper(c{at})), [{', '.join(f'count({it})' for it in columns)}] "
+        at = rows[min(texts)].index(texts[min(texts)])
+        [(others, counts)] = engine.rows(
+            f"SELECT count(*), [{', '.join(f'count({it})' for it in columns)}] "
             f"FROM {cells.table} WHERE NOT ({is_lone})"
         )
         in_all = sum(count == others for column, count in enumerate(counts) if column != at)
-        if others <= cells.count - others or not in_all or any(map(self._is_held, rows)):
+        if others <= cells.count - others or not in_all:
             return
+        headings = self._headings(texts, f"c{at}", is_lone, heads_all=in_all > 1 and len(texts) == len(rows))
+        if len(headings) * 2 < len(rows) or any(self._is_held(rows[place]) for place in headings):
+            return
+        mark = delimiter_pattern(cells.delimiter)
+        pattern = f'^[{mark} "]*("[^"]+"|[^{mark}" ][^{mark}]*)[{mark} "]*$'
+        if len(headings) < len(rows):
+            pattern = "|".join(dict.fromkeys(self._note_pattern(rows[place]) for place in headings))
+        label = quoted(texts[headings[0]])
+        message = f"{label} looks like the heading of a section, but may be a row with one cell"
+        self._question(headings, message, "a heading", pattern)
+
+    def _headings(self, texts: dict[int, str], column: str, is_lone: str, *, heads_all: bool) -> list[int]:
+        """List the places of the lone cells that have a sign of a heading."""
+        cells = self.cells
+
+        @functools.cache
+        def no_row(condition: str) -> bool:
+            return not self.engine.rows(
+                f"SELECT 1 FROM {cells.table} WHERE NOT ({is_lone}) AND {condition} LIMIT 1"
+            )
+
+        def stands_out(text: str) -> bool:
+            marks = [it for it in _HEADING_MARKS if re.search(it, text)]
+            if any(no_row(f"regexp_matches({column}, {literal(it)})") for it in marks):
+                return True
+            is_code = re.search("[0-9]", text) and not (" " in text and no_row(f"contains({column}, ' ')"))
+            return not is_code and no_row(f"NOT regexp_matches({column}, '[0-9]')")
 
         def are_set_apart() -> bool:
-            later = [place for place in places if place]
-            lines = cells.lines([near for place in later for near in (place - 1, place, place + 1)])
+            lines = cells.lines([near for place in texts if place for near in (place - 1, place, place + 1)])
             gaps = [
                 line - above - (below - line) for above, line, below in zip(*[iter(lines)] * 3, strict=True)
             ]
             return bool(gaps) and min(gaps) > 0
 
-        several = len(rows) > 1 and all(after > place + 1 for place, after in pairwise(places))
-        if (
-            all(text.endswith(":") for text in texts)
-            or (coded and not any(re.search("[0-9]", text) for text in texts))
-            or (several and not upper and all(map(str.isupper, texts)))
-            or (several and places[0] == 0 and in_all > 1)
-            or (cells.tally.passed_over["blank"] and are_set_apart())
-        ):
-            mark = delimiter_pattern(cells.delimiter)
-            raise self._doubt(
-                f"{quoted(texts[0])} looks like the heading of a section, but may be a row with one cell",
-                cells.lines(places[:1])[0],
-                "a heading",
-                f'^[{mark} "]*("[^"]+"|[^{mark}" ][^{mark}]*)[{mark} "]*$',
-                _AS_ROWS,
+        def name_their_rows() -> bool:
+            below = one_of("rowid", [place + 1 for place in texts])
+            rows = sorted(self.engine.rows(f"SELECT rowid, * FROM {cells.table} WHERE {below}"))
+            return all(
+                text in row[1:] and text != row[1 + int(column[1:])]
+                for text, row in zip(texts.values(), rows, strict=True)
             )
 
-    def _mostly_filled(self, but: int) -> list[int]:
-        """Return the columns that all rows fill, but for at most this many."""
-        [counts] = self.engine.rows(f"SELECT count(COLUMNS(*)) FROM {self.cells.table}")
-        return [at for at, count in enumerate(counts) if count >= self.cells.count - but]
+        several = len(texts) > 1 and all(after > place + 1 for place, after in pairwise(texts))
+        if (
+            (several and 0 in texts and heads_all)
+            or (several and all(map(str.isupper, texts.values())) and no_row(f"{column} = upper({column})"))
+            or (several and name_their_rows())
+            or (cells.tally.passed_over["blank"] and are_set_apart())
+        ):
+            return [*texts]
+        return [place for place, text in texts.items() if stands_out(text)]
 
-    def _adds_up(self, at: int, left_out: str = "false", *, row: int = -1) -> bool:
-        """Say whether a row's cell is the sum of the others in its column, with either decimal mark."""
-        signed = f"regexp_replace(c{at}, '[(−–]', '-')"
+    def _question(self, places: Sequence[int], message: str, what: str, pattern: str) -> None:
+        """Stop at these rows. With a written mapping, wait to see if it rejects them or leaves them out."""
+        cells = self.cells
+        mapping = "a mapping that `etl init FILE` writes" if self.inferred else "the mapping"
+        keep = f"add `csv: {{only_rows: true}}` to {mapping}"
+        doubt = Doubt(places, lambda: self._doubt(message, cells.lines(places[:1])[0], what, pattern, keep))
+        if self.inferred:
+            raise doubt.error()
+        self.cells = dataclasses.replace(cells, doubts=(*cells.doubts, doubt))
+
+    def _is_largest(self, at: int) -> bool:
+        """Say whether the first row's number is larger than the next ones in its column."""
+        sizes = ", ".join(
+            f"arg_max(rowid, (abs({_number_sql(at, it)}), rowid)) FILTER ({_number_sql(at, it)} <> 0)"
+            for it in ".,"
+        )
+        sample = f"SELECT rowid, c{at} FROM {self.cells.table} WHERE c{at} IS NOT NULL LIMIT {_SAMPLE_ROWS}"
+        return 0 in self.engine.rows(f"SELECT {sizes} FROM ({sample})")[0]
+
+    def _adds_up(self, at: int, is_sum: str, left_out: str = "false") -> bool:
+        """Say whether some rows' cells are the sum of the others in a column, with either decimal mark."""
         for mark in ".,":
-            digits = f"regexp_replace({signed}, '[^-0-9{mark}]', '', 'g')"
-            number = f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
             [(total, above, terms)] = self.engine.rows(
-                "SELECT max(n) FILTER (is_sum), fsum(n) FILTER (NOT is_sum), count(*) FILTER (n <> 0) - 1 "
-                f"FROM (SELECT {number} AS n, rowid = {row % self.cells.count} AS is_sum "
-                f"FROM {self.cells.table} WHERE is_sum OR ({left_out}) IS NOT true)"
+                "SELECT fsum(n) FILTER (is_sum), fsum(n) FILTER (NOT is_sum), "
+                f"count(*) FILTER (n <> 0 AND NOT is_sum) FROM (SELECT {_number_sql(at, mark)} AS n, "
+                f"({is_sum}) IS true AS is_sum FROM {self.cells.table} "
+                f"WHERE is_sum OR ({left_out}) IS NOT true)"
             )
             if total and terms > 1 and abs(total - above) <= 0.005 + abs(total) * 1e-12:
                 return True
@@ -289,9 +356,10 @@ class Footer:
             and self.cells.count - 1 in self.engine.rows(f"SELECT {counts} FROM {self.cells.table}")[0]
         )
 
-    def _rows(self, first: int, most: int = _MOST_NOTES) -> Sequence[Row]:
+    def _rows(self, first: int, most: int = _MOST_NOTES, *, columns: int | None = None) -> Sequence[Row]:
         wanted = f"rowid >= {first} AND rowid < {first + most}"
-        rows = self.engine.rows(f"SELECT rowid, * FROM {self.cells.table} WHERE {wanted}")
+        names = ", ".join(f"c{at}" for at in range(columns)) if columns else "*"
+        rows = self.engine.rows(f"SELECT rowid, {names} FROM {self.cells.table} WHERE {wanted}")
         return [row[1:] for row in sorted(rows)]
 
     def _is_held(self, row: Row) -> bool:
@@ -330,6 +398,12 @@ class Footer:
             + skip_option(pattern, self.skip)
             + f" (`csv: {{skip: …}}`). If it is a row like the others, {keep}.",
         )
+
+
+def _number_sql(at: int, mark: str) -> str:
+    """Return SQL for the number in a column's cell, read with this decimal mark."""
+    digits = f"regexp_replace(regexp_replace(c{at}, '[(−–]', '-'), '[^-0-9{mark}]', '', 'g')"
+    return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
 
 
 def _lone_text(row: Row) -> str:

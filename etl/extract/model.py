@@ -117,6 +117,13 @@ class Unreadable(NamedTuple):
     """It holds bytes and not text, so inference leaves it out."""
 
 
+class Doubt(NamedTuple):
+    """Records that may be no rows, such as headings. The load stops if it would store one of them."""
+
+    places: Sequence[int]
+    error: Callable[[], DataError]
+
+
 @dataclass(frozen=True)
 class MalformedRow:
     """A record that doesn't fit the header. None of its cells can be trusted, not even its id."""
@@ -210,6 +217,7 @@ class Cells:
     malformed: Sequence[MalformedRow] = ()
     malformed_hint: str | None = None
     """What to do about the malformed rows, where they look like remarks and not like rows."""
+    doubts: Sequence[Doubt] = ()
     unreadable: dict[int, Unreadable] = field(default_factory=dict)
     delimiter: str | None = None
     """None where the input isn't delimited text."""

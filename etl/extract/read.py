@@ -72,8 +72,10 @@ def read_match(
                 refuse_split_header(engine, files[at], skip)
                 refuse_row_as_header(engine, files[at], skip)
         if not reader.is_rejects:
-            filtered = bool(mapping and mapping.where)
-            footer = Footer(engine, files[at], id_columns, is_stored, skip, choice.inferred, filtered, notes)
+            filtered, only_rows = bool(mapping and mapping.where), bool(mapping and mapping.csv.only_rows)
+            footer = Footer(
+                engine, files[at], id_columns, is_stored, skip, choice.inferred, filtered, only_rows, notes
+            )
             with _as_open_choice(choices):
                 footer.remove()
             files[at] = footer.cells
@@ -144,7 +146,7 @@ def one_reader(
 
     `as_sample` lets the latest file of a pattern stand for all of them.
     """
-    inputs = Sources(engine, progress, options).find([] if path is None else [path])
+    inputs = Sources(engine, progress, options).find([] if path is None else [path], table=options.table)
     by_pattern = is_pattern(shown(str(path))) and not os.path.exists(str(path))
     if len(inputs) > 1 and not (as_sample and by_pattern):
         message = f"the {'pattern matches' if by_pattern else 'folder has'} {len(inputs)} files"
@@ -199,11 +201,11 @@ def _as_open_choice(choices: list[OpenChoice] | None) -> Iterator[None]:
         text = f"{error.message}. If it is no header, add csv: {{columns: [A, B]}}, and rename the fields."
         if "delimiter" in error.options:
             text = f"{error.message}. If it does, add csv: {{delimiter: CHARACTER}}, and list the fields."
-        choices.append(
-            OpenChoice(
-                None, f"{error.message}. To pass over it, add csv: {{skip: PATTERN}}." if error.line else text
-            )
-        )
+        if error.line:
+            text = f"{error.message}. To pass over it, add csv: {{skip: PATTERN}}."
+        if "only_rows" in (error.hint or ""):
+            text += " To keep it, add csv: {only_rows: true}."
+        choices.append(OpenChoice(None, text))
 
 
 def _id_columns(mapping: Mapping | None, cells: Cells) -> list[str] | None:

@@ -89,6 +89,7 @@ class CsvOptions(_Part, frozen=True):
     quote: Literal['"', "none"] | None = None
     escape: Literal["backslash", "none"] | None = None
     skip: str | None = None
+    only_rows: bool = False
 
 
 class Operation(_Part, frozen=True):

@@ -12,7 +12,7 @@ from etl.server.keys import Keys
 from etl.table.layout import Layout
 from etl.transform.model import Context, Rows
 from etl.transform.recipe import Needs, Recipe
-from etl.transform.source import given_column
+from etl.transform.source import Source, given_column
 
 _LARGE_JOIN = 20_000
 _NO_FAULTS = (
@@ -130,6 +130,13 @@ class Job:
     def any_row(self, rows: Relation) -> bool:
         """Say whether a relation has a row."""
         return bool(self.engine.rows(f"SELECT 1 FROM {rows} LIMIT 1"))
+
+    def refuse_doubts(self, source: Source, rows: Relation) -> None:
+        """Raise DataError if these rows include a line that may be a heading, a balance or a total."""
+        for start, cells in zip(source.starts, source.files, strict=True):
+            for doubt in cells.doubts:
+                if self.any_row(rows.where(one_of("pos", [start + place for place in doubt.places]))):
+                    raise doubt.error()
 
     def for_queries(self, rows: Relation, queries: int) -> Relation:
         """Copy the rows to a table, if so many queries will read them that this saves time.

@@ -75,6 +75,7 @@ class _Mirror:
         job.from_file = tuple(dict.fromkeys([*job.from_file, *self.given]))
         lines = job.rows(job.engine.view("lines", f"FROM {self.lines()}"))
         rows, rejected = self._without_bad_rows(lines)
+        job.refuse_doubts(self.source, rows)
         if self.unknown_id:
             job.note("nothing is deleted, as a rejected row's id is unknown")
         relation, count, scope = self.result(rows, lines)

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -14,25 +15,61 @@ LEDGER = (
 LEDGER += "2024-05-07,Rent,-500.00,490.00\n"
 MONEY = "Date,Payee,Amount,Balance\n"
 STOCK = "item,unit,qty\n"
+CODED = "sku,name,qty\nA-1,Apple,3\nA-2,Pear,4\n{}B-1,Leek,5\nB-2,Kale,9\n"
+
+AMONG_ROWS = [
+    STOCK + "Fruit,,\n" + ITEMS.format("Vegetables,,\n"),
+    STOCK + '"Fruit, fresh",,\n' + ITEMS.format(",,\nVegetables,,\n"),
+    STOCK + ITEMS.format("\nVegetables,,\n"),
+    STOCK + ITEMS.format("Vegetables:,,\n"),
+    STOCK + ITEMS.format("** Vegetables **,,\n"),
+    STOCK + ITEMS.format("[Vegetables],,\n"),
+    CODED.format("Vegetables,,\n"),
+    CODED.format("Aisle 2,,\n"),
+    CODED.format("Vegetables,,\n").replace("B-2,Kale,9", "B-2,,\nB-3,Kale,9").replace("A-1,Apple,3\n", ""),
+    "item,kind\nApple,Fruit\nRoots,\nBeet,Roots\nLeaves,\nKale,Leaves\nCress,Leaves\n",
+    "item,qty\nFRUIT,\nApple,3\nPear,4\nVEGETABLES,\nLeek,5\nKale,9\n",
+    STOCK + "Total,,21\n" + ITEMS.format(""),
+    STOCK + "All items,kg,21\n" + ITEMS.format(""),
+    STOCK + ",,21\n" + ITEMS.format(""),
+    STOCK + ITEMS.format("Subtotal,,7\n") + "Subtotal,,14\n",
+    STOCK + ITEMS.format("Total fruit,,7\n") + "Total vegetables,,14\n",
+    MONEY + ",Opening balance,,100.00\n" + LEDGER + ",Closing balance,,490.00\n",
+    MONEY + "2024-05-01,Balance brought forward,,100.00\n" + LEDGER,
+    MONEY + LEDGER + "2024-05-31,Closing Balance as of 31 May,0.00,490.00\n",
+    MONEY + LEDGER + "Endsaldo:,490.00,,\n",
+]
+LOOKALIKES = [
+    STOCK + ITEMS.format("Quince,,\n"),
+    STOCK + "Quince,,\n" + ITEMS.format(""),
+    STOCK + "Total Wine,kg,20\n" + ITEMS.format(""),
+    CODED.format("A-3,,\n"),
+    "film,year\nAlien,1979\nRocky,1976\nDune: Three,\nHeat,1995\nJaws,1975\n",
+    "name,phone,city\nAl,,\nBo,555-0101,Oslo\nCy,,\nDi,555-0102,\nEd,,Bern\n",
+    MONEY + "2024-05-01,Opening balance,100.00,100.00\n" + LEDGER,
+    "day,kind,sum\n" + "".join(f"2024-05-0{n},Closing balance,{n}0\n" for n in range(1, 6)),
+]
+
+
+def write_mapping(write, content, more=""):
+    """Write a mapping that any line fits: every field is text, and the rows are numbered."""
+    fields = "".join(f"{name}: {{}}, " for name in content.partition("\n")[0].split(","))
+    write(
+        "configs/t.yaml", f"table: t\nid: n\nfields: {{{fields}n: {{type: int, row_number: true}}}}\n{more}"
+    )
+
+
+def assert_stops_with_a_pattern(cli, client, rows=4):
+    refused = cli("load", "t.csv")
+    assert refused.exit_code == 3 and not client.keys("t:*")
+    flag = shlex.split(re.search("--skip '[^']*'", " ".join(refused.stderr.split()))[0])
+    assert f"t: {rows} read, {rows} added" in cli("load", "t.csv", *flag).stdout
 
 
 @pytest.mark.parametrize(
     "content",
     [
-        STOCK + "Fruit,,\n" + ITEMS.format("Vegetables,,\n"),
-        STOCK + '"Fruit, fresh",,\n' + ITEMS.format(",,\nVegetables,,\n"),
-        STOCK + ITEMS.format("\nVegetables,,\n"),
-        STOCK + ITEMS.format("Vegetables:,,\n"),
-        "sku,name,qty\nA-1,Apple,3\nA-2,Pear,4\nVegetables,,\nB-1,Leek,5\nB-2,Kale,9\n",
-        "item,qty\nFRUIT,\nApple,3\nPear,4\nVEGETABLES,\nLeek,5\nKale,9\n",
-        STOCK + "Total,,21\n" + ITEMS.format(""),
-        STOCK + "All items,kg,21\n" + ITEMS.format(""),
-        STOCK + ",,21\n" + ITEMS.format(""),
-        STOCK + ITEMS.format("Subtotal,,7\n") + "Subtotal,,14\n",
-        MONEY + ",Opening balance,,100.00\n" + LEDGER + ",Closing balance,,490.00\n",
-        MONEY + "2024-05-01,Balance brought forward,,100.00\n" + LEDGER,
-        MONEY + LEDGER + "2024-05-31,Closing Balance as of 31 May,0.00,490.00\n",
-        MONEY + LEDGER + "Endsaldo:,490.00,,\n",
+        *AMONG_ROWS,
         "email\na@example.org\nb@example.org\nc@example.org\nd@example.org\n\n(4 rows affected)\n",
         "name\nAl\nBo\nCy\nDi\nEND OF REPORT\n",
         "name\nAl\nBo\nCy\nDi\nTotal: 4\n",
@@ -42,10 +79,24 @@ STOCK = "item,unit,qty\n"
     ],
 )
 def test_the_load_stops_with_a_pattern_that_leaves_just_the_rows(cli, client, write, content):
-    refused = cli("load", write("t.csv", content))
-    assert refused.exit_code == 3 and not client.keys("t:*")
-    flag = shlex.split(re.search("--skip '[^']*'", " ".join(refused.stderr.split()))[0])
-    assert "t: 4 read, 4 added" in cli("load", "t.csv", *flag).stdout
+    write("t.csv", content)
+    assert_stops_with_a_pattern(cli, client)
+
+
+@pytest.mark.parametrize("content", AMONG_ROWS)
+def test_a_written_mapping_stops_at_them_too(cli, client, write, content):
+    write("t.csv", content)
+    write_mapping(write, content)
+    assert_stops_with_a_pattern(cli, client)
+
+
+@pytest.mark.parametrize("line", ["Total,kg,{}", "All items,kg,{}", ",,{}", "Carried forward,,7"])
+def test_they_are_found_in_a_long_file(cli, client, write, line):
+    rows = [f"I{n},kg,{n}" for n in range(1200)]
+    rows.insert(0 if "{}" in line else 40, line.format(sum(range(1200))))
+    write("t.csv", STOCK + "\n".join([*rows, ""]))
+    write_mapping(write, STOCK)
+    assert_stops_with_a_pattern(cli, client, "1,200")
 
 
 @pytest.mark.parametrize("header", ["name,,,", "Kunde,,,", "first_nm,,,", "Report\n\nname,,,", "name,,,\n"])
@@ -63,12 +114,7 @@ def test_a_padded_title_is_passed_over(read, title):
 @pytest.mark.parametrize(
     "content",
     [
-        STOCK + ITEMS.format("Quince,,\n"),
-        STOCK + "Quince,,\n" + ITEMS.format(""),
-        STOCK + "Total Wine,kg,20\n" + ITEMS.format(""),
-        "name,phone,city\nAl,,\nBo,555-0101,Oslo\nCy,,\nDi,555-0102,\nEd,,Bern\n",
-        MONEY + "2024-05-01,Opening balance,100.00,100.00\n" + LEDGER,
-        "day,kind,sum\n" + "".join(f"2024-05-0{n},Closing balance,{n}0\n" for n in range(1, 6)),
+        *LOOKALIKES,
         "name\nAl\nBo\nCy\nDi\nMary Jane Watson\n",
         "shoe\nAir\nMercurial\nPredator\nCopa\nTotal 90\n",
         "remark\nNote: one\nNote: two\nNote: three\nNote: four\nNote: five\nNote: six\n",
@@ -78,7 +124,35 @@ def test_a_row_that_only_resembles_such_a_line_is_loaded(read, content):
     assert len(read(content, mapping=None).rows) == content.count("\n") - 1
 
 
-def test_a_written_mapping_keeps_such_lines_as_rows(cli, write):
+@pytest.mark.parametrize("content", LOOKALIKES)
+def test_a_written_mapping_loads_such_a_row_too(store, write, content):
+    write_mapping(write, content)
+    assert store.load(write("t.csv", content)).added == content.count("\n") - 1
+
+
+def test_a_mapping_can_say_that_such_lines_are_rows(cli, write):
     write("t.csv", STOCK + "Total,,21\n" + ITEMS.format(""))
     assert "1 choice left open" in cli("init", "t.csv").output
+    draft = Path("configs/t.yaml").read_text()
+    assert "csv: {only_rows: true}" in draft and "csv: {only_rows: true}" in cli("load", "t.csv").stderr
+    write("configs/t.yaml", draft + "csv: {only_rows: true}\n")
     assert "t: 5 read, 5 added" in cli("load", "t.csv").stdout
+
+
+@pytest.mark.parametrize(
+    ("more", "flags", "exit_code"),
+    [
+        ("fields: {sku: {}, name: {required: true}, qty: {}}", ["--max-errors", "1"], 4),
+        ("fields: {sku: {}, name: {}, qty: {}}\nwhere: qty IS NOT NULL", [], 0),
+    ],
+)
+def test_a_heading_that_the_mapping_keeps_out_stops_nothing(cli, client, write, more, flags, exit_code):
+    write("configs/t.yaml", f"table: t\nid: sku\n{more}\n")
+    assert cli("load", write("t.csv", CODED.format("Vegetables,,\n")), *flags).exit_code == exit_code
+    assert sorted(client.keys("t:*")) == ["t:A-1", "t:A-2", "t:B-1", "t:B-2"]
+
+
+def test_a_row_that_the_table_holds_is_not_questioned(cli, write):
+    write("configs/t.yaml", "table: t\nid: sku\nfields: {sku: {}, name: {}, qty: {}}\n")
+    assert cli("load", write("t.csv", CODED.format("MISC,Other,1\n"))).exit_code == 0
+    assert "1 changed" in cli("load", write("t.csv", CODED.format("MISC,,\n"))).stdout
