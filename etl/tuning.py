@@ -22,6 +22,8 @@ FETCH_ATTEMPTS = 4
 """How often a download is tried when the network or the server fails. The manual states it."""
 FETCH_PAUSE_SECONDS = 1.0
 """The pause after the first such failure. It doubles each time."""
+FETCHES_AT_ONCE = 8
+"""How many remote files or folders are asked for side by side. The manual states it."""
 FETCH_ROWS = 1_000
 """How many rows are taken from a database's cursor at once."""
 

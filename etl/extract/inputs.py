@@ -15,20 +15,23 @@ import shutil
 import time
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, cast
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TypeVar, cast
 
 from etl.engine import Engine
 from etl.errors import DataError, GuardError, counted, storable
 from etl.extract import names
 from etl.extract.columns import listed
+from etl.extract.parallel import in_parallel
 from etl.mapping.model import Mapping
 from etl.progress import Advance
 from etl.values.durations import format_duration, parse_duration
 
 if TYPE_CHECKING:
     from zipfile import ZipFile
+
+T = TypeVar("T")
 
 ZIP_START = b"PK\x03\x04"
 _GZIP_START = b"\x1f\x8b"
@@ -66,6 +69,9 @@ class Input:
     def modified(self) -> float | None:
         """When it was last written, if that is known."""
         return None
+
+    def fetch(self) -> None:
+        """Download it now, if it is a remote file or a folder of them."""
 
     def version(self) -> str | None:
         """Return text that changes whenever the data does, if that is known without reading the data."""
@@ -110,6 +116,11 @@ class Input:
                 hint="Check the job that writes it. To load it anyway, "
                 + ("raise `max_age:`." if self.remote else "`touch` it or raise `max_age:`."),
             )
+
+
+def for_each(work: Callable[[Input], T], inputs: Sequence[Input]) -> list[T]:
+    """Return `work` of each input. Remote ones are waited for side by side."""
+    return in_parallel(work, inputs, remote=all(input.remote for input in inputs))
 
 
 class Content(NamedTuple):

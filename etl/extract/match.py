@@ -11,7 +11,7 @@ from etl.extract import names
 from etl.extract.columns import TABLE_OPTION, listed
 from etl.extract.formats.detect import reader_for
 from etl.extract.formats.reader import Reader
-from etl.extract.inputs import Input
+from etl.extract.inputs import Input, for_each
 from etl.extract.mappings import Choice, Mappings, choice_of
 from etl.extract.model import ReadOptions
 from etl.extract.sources import Sources
@@ -47,6 +47,7 @@ class Match:
     @functools.cached_property
     def readers(self) -> list[Reader]:
         """The reader of each input. Remote inputs are fetched now, if they weren't before."""
+        for_each(lambda input: input.fetch(), self.inputs)
         return [self.reader_of(input) for input in self.inputs]
 
     @property
@@ -176,10 +177,11 @@ def latest_of(inputs: Sequence[Input]) -> tuple[Input, str]:
     """Return the most recent input, and what shows that it is."""
     dates = {input: names.date_in(input.file_name) for input in inputs}
     dated = all(dates.values())
+    timed = dated or len(inputs) == 1 or any(for_each(lambda input: input.modified, inputs))
 
     def recency(input: Input) -> tuple[object, ...]:
         order = names.natural_order(names.stem(input.file_name))
         return dates[input] if dated else input.modified or 0, order
 
     latest = inputs[0] if len(inputs) == 1 else max(inputs, key=recency)
-    return latest, "the date in its name" if dated else "the time it was modified"
+    return latest, "the date in its name" if dated else "the time it was modified" if timed else "its name"

@@ -15,6 +15,7 @@ from etl.extract.footers import Footer
 from etl.extract.formats.detect import reader_for
 from etl.extract.formats.header import DELIMITERS
 from etl.extract.formats.reader import Reader
+from etl.extract.inputs import for_each
 from etl.extract.match import Match, check_options, latest_of
 from etl.extract.model import Cells, Extract, OpenChoice, ReadOptions
 from etl.extract.names import is_rejects
@@ -50,9 +51,8 @@ def read_match(
     afresh = mapping is None or (choice.inferred and options.remap and not merge)
     choices: list[OpenChoice] | None = [] if draft else None
     skip = options.skip or (mapping.csv.skip if mapping else None)
-    for input in match.inputs:
-        if mapping and not is_rejects(input.name):
-            input.check_arrival(mapping)
+    if known := mapping:
+        for_each(lambda it: it.check_arrival(known), [it for it in match.inputs if not is_rejects(it.name)])
     for reader in match.readers:
         _check(reader, match, merge=merge, afresh=afresh)
         if mapping is None:

@@ -154,3 +154,14 @@ def test_an_unknown_host_key_is_refused(place, loaded, fails, monkeypatch, known
 def test_an_unknown_certificate_is_refused(place, loaded, fails, monkeypatch):
     monkeypatch.delenv("SSL_CERT_FILE")
     fails(1, "CERTIFICATE_VERIFY_FAILED", place.put("items.csv", CSV))
+
+
+@with_folders
+def test_a_part_that_is_rewritten_after_its_download_is_refused(place, store, at_failpoint, monkeypatch):
+    monkeypatch.setattr("etl.tuning.FETCHES_AT_ONCE", 1)
+    for day in (1, 2):
+        place.put(f"items/day={day}/part-0.csv", f"id,name\n{day},tea\n".encode())
+    downloads = itertools.count()
+    at_failpoint("fetch.downloaded", lambda: next(downloads) and place.put("items/day=1/part-0.csv", CSV))
+    with pytest.raises(etl.GuardError, match="changed while it was fetched"):
+        store.load(f"{place.url}/items")

@@ -2,6 +2,7 @@ import base64
 import contextlib
 import gzip
 import ssl
+import threading
 import time
 from email.utils import formatdate
 from pathlib import Path
@@ -219,3 +220,37 @@ def test_the_etag_of_a_file_of_this_very_second_is_not_trusted(configure, store,
         )
         store.load(all=True)
         assert store.get("items", 1)["name"] == name
+
+
+def put_parts(web, answer_of):
+    web.pages["/"] = "".join(f'<a href="items-{n}.csv">' for n in range(4)).encode()
+    web.pages |= {f"/items-{n}.csv": answer_of(n, f"id,name\n{n},tea\n".encode()) for n in range(4)}
+
+
+def test_parts_are_fetched_side_by_side(configure, store, web):
+    all_asked = threading.Barrier(4, timeout=20)
+    put_parts(web, lambda _, body: lambda it: (all_asked.wait(), it.reply(body)))
+    configure(f"input: {web.url}/items-*.csv", "files: parts")
+    assert store.load(all=True).added == 4
+
+
+def test_the_first_part_that_fails_is_named(loaded, configure, fails, web):
+    put_parts(web, lambda n, body: answer(body, status=200 if n < 2 else 404))
+    configure(f"input: {web.url}/items-*.csv", "files: parts")
+    assert "items-2.csv" in fails(1, "404", "--all").stderr
+
+
+def test_the_same_etag_of_another_file_is_another_version(configure, store, web):
+    configure(f"input: {web.url}/items.csv", "recheck: 1d")
+    for name in ("tea", "oil"):
+        web.pages["/items.csv"] = answer(b"", status=302, Location=f"/{name}.csv")
+        web.pages[f"/{name}.csv"] = answer(f"id,name\n1,{name}\n".encode(), ETag='"1"')
+        store.load(all=True)
+        assert store.get("items", 1)["name"] == name
+
+
+def test_a_cache_on_the_way_is_told_to_check_its_copy(store, web):
+    old = CSV.replace(b"tea", b"old")
+    web.pages["/items.csv"] = lambda it: it.reply(CSV if it.headers["Cache-Control"] == "max-age=0" else old)
+    store.load(f"{web.url}/items.csv")
+    assert store.get("items", 1)["name"] == "tea"

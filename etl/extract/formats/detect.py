@@ -25,6 +25,7 @@ def reader_for(engine: Engine, input: Input, options: ReadOptions, progress: Pro
     if isinstance(input, PartFolder):
         from etl.extract.formats.folder import FolderReader
 
+        input.fetch()
         parts = [reader_for(engine, part.file, options, Progress()) for part in input.parts]
         return FolderReader(engine, input, options, progress, parts)
     if isinstance(input, Frame):

@@ -34,6 +34,10 @@ class FolderReader(Reader):
         for reader in self._parts:
             reader.check(mapping, merge=merge)
 
+    def header(self, mapping: Mapping | None) -> Sequence[str]:
+        # Each part checks itself. To list a remote folder again is slow, so only `read` does that.
+        return self._header(mapping)
+
     def _header(self, mapping: Mapping | None) -> Sequence[str]:
         headers = [column_names(reader.header(mapping)) for reader in self._parts]
         if not self.has_own_header:

@@ -1,6 +1,5 @@
 """What every remote input needs: a limit on each wait, progress, retries, and errors that hold no secret."""
 
-import functools
 import importlib.util
 import os
 import threading
@@ -18,6 +17,7 @@ from etl.engine import Engine
 from etl.errors import EtlError, FetchError, GuardError, UsageError, option
 from etl.extract import names
 from etl.extract.inputs import ByteInput, Pipe
+from etl.extract.parallel import is_helper
 from etl.extract.sources.secrets import has_stray_login, hidden, shown, with_names
 from etl.mapping.model import Mapping
 from etl.progress import Advance, Progress
@@ -101,7 +101,7 @@ class Fetcher:
             except Exception as error:
                 errors.append(error)
 
-        with self.progress.stage(f"fetching {name}", total, unit) as advance:
+        with (Progress() if is_helper() else self.progress).stage(f"fetching {name}", total, unit) as advance:
             watch = Watch(advance)
             thread = threading.Thread(target=attempt, daemon=True)
             thread.start()
@@ -191,18 +191,21 @@ class FetchedBytes(ByteInput):
     def __init__(self, name: str, fetcher: Fetcher) -> None:
         super().__init__(name)
         self._fetcher = fetcher
+        # Before Python 3.12, a cached_property would let only one file be fetched at a time.
+        self._copy: Path | None = None
 
     @abstractmethod
     def _fetch(self) -> Path:
         """Write all the bytes to a new file, or raise FetchError."""
 
-    @functools.cached_property
-    def _copy(self) -> Path:
-        path = self._fetch()
-        self.size = path.stat().st_size
-        return path
+    def fetch(self) -> None:
+        if self._copy is None:
+            self._copy = self._fetch()
+            self.size = self._copy.stat().st_size
 
     def open_raw(self) -> BinaryIO:
+        self.fetch()
+        assert self._copy
         return self._copy.open("rb")
 
 

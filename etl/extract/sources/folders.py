@@ -12,7 +12,8 @@ from urllib.parse import unquote
 
 from etl.errors import DataError, GuardError, UsageError, storable
 from etl.extract import names
-from etl.extract.inputs import ByteInput, Input, LocalFile
+from etl.extract.inputs import ByteInput, Input, LocalFile, for_each
+from etl.extract.parallel import in_parallel
 
 Patterns = Callable[[], Sequence[str]]
 """Gives the mappings' `source` patterns. It is called only for a folder, since it reads every mapping."""
@@ -42,6 +43,13 @@ class FileSystem(ABC):
     def listing(self, folder: PurePath) -> list[tuple[str, bool]]:
         """Return a folder's entries in the order of their names."""
         return sorted(self.entries(folder).items(), key=lambda entry: names.natural_order(entry[0]))
+
+    def listings(self, folders: Sequence[PurePath]) -> Iterator[tuple[PurePath, bool]]:
+        """Yield the path of each entry of these folders, and whether it is a folder too."""
+        for folder, listing in zip(
+            folders, in_parallel(self.listing, folders, remote=self.remote), strict=True
+        ):
+            yield from ((folder / name, is_folder) for name, is_folder in listing)
 
     def missing_marker(self, ready: str, path: PurePath, folders: Sequence[PurePath]) -> str | None:
         """Return the marker that `ready` asks for, unless one of these folders has it."""
@@ -100,10 +108,14 @@ class PartFolder(Input):
     def modified(self) -> float:
         return max(part.file.modified or 0 for part in self.parts)
 
+    def fetch(self) -> None:
+        for_each(lambda file: file.fetch(), [part.file for part in self.parts])
+
     def version(self) -> str | None:
         return self._combined(part.file.version() for part in self.parts)
 
     def digest(self) -> str | None:
+        self.fetch()
         return self._combined(part.file.digest() for part in self.parts)
 
     def _combined(self, marks: Iterable[str | None]) -> str | None:
@@ -121,6 +133,8 @@ class PartFolder(Input):
                 file=self.name,
                 hint="Load it again when its writer has finished.",
             ) from None
+        for part in self.parts:
+            part.file.check_unchanged()
 
 
 def inputs_in(system: FileSystem, folder: PurePath, patterns: Patterns) -> Sequence[Input]:
@@ -153,10 +167,9 @@ def inputs_matching(system: FileSystem, pattern: PurePath, base: PurePath) -> li
             found = [(folder / step, True) for folder in folders]
             continue
         found = [
-            (folder / name, is_folder)
-            for folder in folders
-            for name, is_folder in system.listing(folder)
-            if name == step or (fnmatchcase(name, step) and not names.is_hidden(name))
+            (path, is_folder)
+            for path, is_folder in system.listings(folders)
+            if path.name == step or (fnmatchcase(path.name, step) and not names.is_hidden(path.name))
         ]
     inputs: list[Input] = []
     for path, is_folder in found:
@@ -181,7 +194,7 @@ def _part_files(system: FileSystem, folder: PurePath) -> list[PurePath]:
             file=system.name(folder),
             hint="Load it again when that job has finished. If it has, remove _temporary.",
         ) from None
-    files = list(_files_below(system, folder, entries.items()))
+    files = _files_below(system, [(folder / name, is_folder) for name, is_folder in entries.items()])
     at_top = [file.name for file in files if file.parent == folder]
     # People give text files such names too, so for those it takes a partition or the marker of a job.
     marked = len(at_top) < len(files) or "_SUCCESS" in entries
@@ -197,21 +210,25 @@ def _part_files(system: FileSystem, folder: PurePath) -> list[PurePath]:
     return files
 
 
-def _files_below(
-    system: FileSystem, folder: PurePath, entries: Iterable[tuple[str, bool]], *, in_partition: bool = False
-) -> Iterator[PurePath]:
-    """Walk a folder and its `name=value` subfolders. Hive writes parts that have no suffix."""
-    for name, is_folder in entries:
-        path = folder / name
-        if is_folder:
-            if "=" in name[1:] and not names.is_hidden(name):
-                yield from _files_below(system, path, system.listing(path), in_partition=True)
-        elif name.startswith("_"):
-            continue
-        elif names.is_data(name, ["*.json"] if names.is_part(name) else []) or (
-            in_partition and not names.is_hidden(name) and not names.suffix(name)
-        ):
-            yield path
+def _files_below(system: FileSystem, entries: list[tuple[PurePath, bool]]) -> list[PurePath]:
+    """Walk a folder's entries and its `name=value` subfolders, one level at a time."""
+    files, in_partition = [], False
+    while entries:
+        folders = []
+        for path, is_folder in entries:
+            name = path.name
+            if names.is_hidden(name):
+                continue
+            if is_folder:
+                folders += [path] if "=" in name[1:] else []
+            # Hive writes parts that have no suffix.
+            elif not name.startswith("_") and (
+                names.is_data(name, ["*.json"] if names.is_part(name) else [])
+                or (in_partition and not names.suffix(name))
+            ):
+                files.append(path)
+        entries, in_partition = [*system.listings(folders)], True
+    return sorted(files, key=lambda file: [*map(names.natural_order, file.parts)])
 
 
 def _partition(file: PurePath) -> dict[str, str | None]:

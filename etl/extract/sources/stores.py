@@ -126,6 +126,9 @@ class Store(FileSystem):
             self._found[path] = entry
         return entry
 
+    def last_seen(self, path: PurePath) -> _Entry:
+        return self._found[path]
+
     def file(self, path: PurePath) -> ByteInput:
         return StoreFile(self, path, self._found[path])
 
@@ -245,6 +248,11 @@ class StoreFile(RemoteFile):
         failpoint("fetch.downloaded")
         self._refuse_changed()
         return path
+
+    def check_unchanged(self) -> None:
+        # This asks nothing. A folder of parts has just been listed again, which shows a part's change.
+        if self._store.last_seen(self._path).identity != self._found.identity:
+            raise self._changed()
 
     def _has_changed(self) -> bool:
         now = self._store.look_up(self._path)

@@ -1,7 +1,6 @@
 """Files at http:// and https:// URLs. urllib3 fetches them, so they need no extra."""
 
 import base64
-import functools
 import hashlib
 import html
 import http.client
@@ -19,6 +18,7 @@ from urllib.parse import SplitResult, quote, unquote, unquote_to_bytes, urljoin,
 import urllib3
 from urllib3 import BaseHTTPResponse
 
+from etl import tuning
 from etl.errors import FetchError
 from etl.extract import names
 from etl.extract.inputs import Input
@@ -51,6 +51,8 @@ class _Facts(NamedTuple):
     settled: bool
     """The time is older than the response, so it isn't that of a body that is made for each request."""
     size: int | None
+    path: str
+    """Where any redirects led."""
 
     @classmethod
     def of(cls, response: BaseHTTPResponse) -> "_Facts":
@@ -62,6 +64,7 @@ class _Facts(NamedTuple):
             modified,
             bool(modified and now and now - modified > 1),
             int(size) if size.isdecimal() else None,
+            urlsplit(response.url or "").path,
         )
 
     def differs_from(self, later: "_Facts") -> bool:
@@ -101,6 +104,8 @@ class _Client:
         first = parts = urlsplit(url)
         for _ in range(_MOST_REDIRECTS + 1):
             headers = {"Accept-Encoding": "identity", "User-Agent": "etl"}
+            # Without this, a proxy may answer from its cache, with yesterday's file.
+            headers["Cache-Control"] = "max-age=0"
             if login := _login(first if _origin(parts) == _origin(first) else parts):
                 headers["Authorization"] = login
             target = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="").geturl()
@@ -121,6 +126,7 @@ class _Client:
         if proxy not in self._pools:
             # The fetcher's own limit comes first. This one only ends the thread that it leaves behind.
             settings: dict[str, Any] = {"retries": False, "timeout": min(self.fetcher.seconds + 1, 1e6)}
+            settings["maxsize"] = tuning.FETCHES_AT_ONCE
             if proxy:
                 via = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
                 login = {"Proxy-Authorization": it} if (it := _login(via)) else None
@@ -134,21 +140,29 @@ class _Client:
 class WebFile(RemoteFile):
     """A file at a URL. One request gives both its headers and, if they are needed, its bytes."""
 
-    def __init__(self, url: str, client: _Client, *, piped: bool = False) -> None:
+    def __init__(self, url: str, client: _Client, *, piped: bool = False, alone: bool = True) -> None:
+        """A file that isn't `alone` keeps no response waiting, since each takes a connection."""
         super().__init__(client.fetcher.name(url), client.fetcher)
         self.piped = piped
-        self._url, self._client = url, client
+        self._url, self._client, self._alone = url, client, alone
         self._unread: BaseHTTPResponse | None = None
+        self._known: _Facts | None = None
         self.named = bool(self.file_name) and names.stem(self.name) != "***"
 
     @property
     def file_name(self) -> str:
         return unquote(PurePosixPath(urlsplit(self._url).path).name)
 
-    @functools.cached_property
+    @property
     def _facts(self) -> _Facts:
-        self._unread = retrying(lambda: self._client.request("GET", self._url))
-        return _Facts.of(self._unread)
+        return self._known or self._ask(keep=self._alone)
+
+    def _ask(self, *, keep: bool) -> _Facts:
+        response = retrying(lambda: self._client.request("GET", self._url))
+        self._known, self._unread = _Facts.of(response), response if keep else None
+        if not keep:
+            response.close()
+        return self._known
 
     @property
     def modified(self) -> float | None:
@@ -158,9 +172,11 @@ class WebFile(RemoteFile):
         # Many servers make the ETag from the size and the second, in which a new file may change again.
         if self._facts.modified and not self._facts.settled:
             return None
-        # An ETag only tells apart the versions of one URL.
-        parts = urlsplit(self._url)
-        marked = ascii((_origin(parts), parts.path, parts.query, self._facts.tag, self._facts.size))
+        # An ETag only tells apart the versions that one user gets of one URL.
+        parts, facts = urlsplit(self._url), self._facts
+        marked = ascii(
+            (_origin(parts), parts.username, parts.path, parts.query, facts.path, facts.tag, facts.size)
+        )
         return hashlib.sha256(marked.encode()).hexdigest() if self._facts.tag else None
 
     def missing_marker(self, ready: str) -> str | None:
@@ -174,7 +190,7 @@ class WebFile(RemoteFile):
         return name if response.status in _MISSING_STATUSES else None
 
     def _fetch(self) -> Path:
-        found = self._facts
+        found = self._known or self._ask(keep=True)
         path = retrying(lambda: self._download(found))
         self._refuse_changed()
         return path
@@ -252,7 +268,12 @@ def web_inputs(fetcher: Fetcher) -> Sequence[Input]:
     if not files:
         raise FetchError("the folder's page links to no such file", file=fetcher.name(fetcher.given))
     return [
-        WebFile(parts._replace(path=f"{folder}/{quote(name)}").geturl(), client, piped=not is_whole)
+        WebFile(
+            parts._replace(path=f"{folder}/{quote(name)}").geturl(),
+            client,
+            piped=not is_whole,
+            alone=len(files) == 1,
+        )
         for name in sorted(files, key=names.natural_order)
     ]
 
