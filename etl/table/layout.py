@@ -40,9 +40,7 @@ class Layout:
         """The indexes that the mapping names, which queries can use, and those that expiry needs."""
         if mapping.expires:
             used = {name for it in self.indexes.values() for name in it.fields}
-            used |= {
-                name for it in self.outputs.values() for name in it.fields if mapping.fields[name].stored
-            }
+            used |= {name for it in self.outputs.values() for name in it.fields} & {*mapping.stored_fields}
             self.expiry = Expiry(self, mapping.expires, sorted(used))
             if self.keeps_rows:
                 self.indexes = self.named_indexes | self.expiry.indexes

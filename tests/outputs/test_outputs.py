@@ -409,3 +409,10 @@ def test_a_write_to_only_some_inputs_of_a_private_field_is_refused(store, client
     assert client.get("rate:a") == "123"
     change(quote="8", bank="9")
     assert client.get("rate:a") == "189"
+
+
+def test_an_unknown_field_of_an_output_is_named_where_rows_expire(store):
+    mapping = {"table": "t", "id": "id", "expires": "until", "fields": {"id": {}, "until": {"type": "date"}}}
+    mapping["outputs"] = {"o": {"type": "set", "key": "o:{id}", "member": "nope"}}
+    with pytest.raises(etl.UsageError, match="'nope', which is no field"):
+        store.load([{"id": "a", "until": "2999-01-01"}], mapping=mapping)
