@@ -18,7 +18,7 @@ from etl.query.snapshot import Snapshot, at_one_instant
 from etl.rows.pending import Change, PendingTable, Texts, foreign_key
 from etl.rows.transaction import Transaction
 from etl.server.wire import Command, Refusal, raise_refusal
-from etl.table.list_search import find_places, inserted, probes_for
+from etl.table.list_search import PlaceSearch, inserted, probes_for
 from etl.table.outputs import record
 from etl.table.outputs.kinds import ListOutput, Output, OutputEntry, cannot_follow
 from etl.table.structures import LIST, STRING
@@ -279,18 +279,14 @@ class OutputWrite:
             return output.in_order([other, one])[0] is one
 
         entering = output.in_order([*ours])
-        search = find_places(len(ids), entering, probes_for(len(ours)), precedes)
-        found: Any = None
-        while True:
-            try:
-                asked = [ids[at] for at in search.send(found)]
-            except StopIteration as end:
-                return inserted(ids, [id for id, _ in entering], end.value)
+        search = PlaceSearch(len(ids), entering, probes_for(len(ours)), precedes)
+        while asked := [ids[at] for at in search.asked]:
             rows = dict(self._listed_rows(asked))
             if len(rows) < len(asked):
                 # A row that has expired has no place to compare with.
                 return None
-            found = [(id, rows[id]) for id in asked]
+            search.narrow([(id, rows[id]) for id in asked])
+        return inserted(ids, [id for id, _ in entering], search.places)
 
     def _gives(self, id: str, row: Texts, key: _Key) -> bool:
         return bool(key.entering) and self.output.value(id, row) == key.value and self._meets_where(id, row)

@@ -1,7 +1,7 @@
 """Finds where rows belong in an ordered list, in few round trips and without reading all of its rows."""
 
 import operator
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 _MOST_PROBES = 15
@@ -16,34 +16,43 @@ def probes_for(rows: int) -> int:
     return min(max(_PROBES_TOGETHER // max(rows, 1), 1), _MOST_PROBES)
 
 
-def find_places(
-    length: int, entering: Sequence[Any], probes: int, precedes: Callable[[Any, Any], bool] = operator.lt
-) -> Generator[list[int], list[Any], list[int]]:
-    """Return how many of a list's members come before each entering row.
+class PlaceSearch:
+    """Finds how many of a list's members come before each entering row. The rows must be in order.
 
-    Each round yields some positions, and is sent the rows at them, in the form that `precedes` compares.
+    While `asked` has positions, give the rows at them to `narrow`, in the form that `precedes` compares.
     """
-    lows, highs = [0] * len(entering), [length] * len(entering)
-    first = True
-    while unsettled := [n for n, low in enumerate(lows) if low < highs[n]]:
+
+    def __init__(
+        self,
+        length: int,
+        entering: Sequence[Any],
+        probes: int,
+        precedes: Callable[[Any, Any], bool] = operator.lt,
+    ) -> None:
+        self.places = [0] * len(entering)
+        self._highs = [length] * len(entering)
+        self._entering = entering
+        self._probes = probes
+        self._precedes = precedes
         # New rows mostly belong at an end, so those are tried first.
-        tried = {
-            n: sorted({0, length - 1}) if first else _spread(lows[n], highs[n], probes) for n in unsettled
-        }
-        asked = [*{at for some in tried.values() for at in some}]
-        found = dict(zip(asked, (yield asked), strict=True))
-        for n, some in tried.items():
+        self.asked = sorted({0, length - 1}) if length and entering else []
+        self._tried = dict.fromkeys(range(len(entering)), self.asked)
+
+    def narrow(self, rows: Sequence[Any]) -> None:
+        """Take the rows at the `asked` positions, and choose the next ones."""
+        found, lows, highs = dict(zip(self.asked, rows, strict=True)), self.places, self._highs
+        for n, some in self._tried.items():
             for at in some:
-                if precedes(entering[n], found[at]):
+                if self._precedes(self._entering[n], found[at]):
                     highs[n] = at
                     break
                 lows[n] = at + 1
-        first = False
-    return lows
+        self._tried = {n: _spread(lows[n], highs[n], self._probes) for n in self._tried if lows[n] < highs[n]}
+        self.asked = [*{at for some in self._tried.values() for at in some}]
 
 
 def inserted(members: list[str], entering: Sequence[str], places: Sequence[int]) -> list[str]:
-    """Return a list with more members, which are in order, at the places that `find_places` gave."""
+    """Return a list with more members, which are in order, at the places that a `PlaceSearch` found."""
     new, start = [], 0
     for at, member in zip(places, entering, strict=True):
         new += [*members[start:at], member]

@@ -13,7 +13,7 @@ from etl.server.wire import Command, raise_refusal
 from etl.table.bulk import Lifetime, for_each, grouped, key_command
 from etl.table.kinds.base import BulkChange, BulkWriter, Example, KeyChange, Option, Reads, Texts
 from etl.table.kinds.by_value import ANY_TYPE, ValueIndex
-from etl.table.list_search import find_places, inserted, probes_for
+from etl.table.list_search import PlaceSearch, inserted, probes_for
 from etl.table.structures import LIST
 from etl.values.stored import value_order, value_order_sql
 
@@ -338,15 +338,11 @@ class _ListEdit:
     def _search(self, members: list[str] | None) -> _Reading[list[int]]:
         """Return where each entering row belongs among some members, or else in the stored list."""
         length = self._length if members is None else len(members)
-        search = find_places(length, [order for order, _ in self._entering], self._probes)
-        orders: Any = None
-        while True:
-            try:
-                asked = search.send(orders)
-            except StopIteration as end:
-                return [*end.value]
+        search = PlaceSearch(length, [order for order, _ in self._entering], self._probes)
+        while asked := search.asked:
             found = [members[at] for at in asked] if members else (yield from self._members_at(asked))
-            orders = yield from self._orders_of(found)
+            search.narrow((yield from self._orders_of(found)))
+        return search.places
 
     def _members_at(self, positions: list[int]) -> _Reading[list[str]]:
         """Return the members at these positions. If the list has shrunk, the commit fails anyway."""
