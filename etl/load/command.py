@@ -152,7 +152,7 @@ def _match(session: Session, paths: Paths, reading: ReadOptions) -> list[Match]:
     server = session.catalog.server
     # A table that the list of tables has lost still keeps its mapping.
     likely = [reading.table] if reading.table else [table_name(name) for name in _names(paths)]
-    tables = server.retrying(lambda: session.history.find_tables(session.catalog, likely))
+    _, tables = server.retrying(lambda: session.history.find_tables(session.catalog, likely))
     records = {name: it.record for name, it in tables.items()}
     if not (reading.table or reading.mapping is not None or len(_texts(paths)) == len(paths)):
         raise UsageError(

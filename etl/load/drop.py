@@ -99,7 +99,8 @@ def _track_again(catalog: Catalog, history: History, writer: Writer, table: Tabl
     from etl.load.recovery import Recovery
 
     server = catalog.server
-    others = [it for it in history.find_tables(catalog).values() if it.table != table.table]
+    _, tables = history.find_tables(catalog)
+    others = [it for it in tables.values() if it.table != table.table]
     with Engine() as engine:
         recovery = Recovery(engine, server, table.layouts, others, reread=True)
         leftovers = recovery.leftovers()

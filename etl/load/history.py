@@ -29,6 +29,9 @@ class _Note(msgspec.Struct):
     row_keys: list[str]
     """A sample of the table's row keys. If none of them exists, the table is gone rather than damaged."""
 
+    def decoded(self, name: str) -> Record:
+        return decode_record(name, self.format, bytes(self.record))
+
 
 class History:
     """The notes on the tables that this user loaded into one server and namespace."""
@@ -50,8 +53,8 @@ class History:
 
     def find_tables(
         self, catalog: Catalog, more: Iterable[str] = (), *, list_lost: bool = False
-    ) -> dict[str, Table]:
-        """Return the tables that the list of tables or the notes here name, and any of `more` that exist.
+    ) -> tuple[list[str], dict[str, Table]]:
+        """Return the list of tables, and the tables that it, the notes here or `more` name and that exist.
 
         `list_lost` says that the caller has already met a table which the list lacks.
         """
@@ -63,19 +66,20 @@ class History:
         lost = in_lockstep(
             self._server, self._surviving_table, [name for name in noted if name not in tables]
         )
-        return tables | {table.table: table for table in lost if table}
+        return listed, tables | {table.table: table for table in lost if table}
 
     def last_record(self, name: str) -> Record | None:
         """Return the table's record as it was last loaded from here."""
         note = self._note(name)
-        return decode_record(name, note.format, bytes(note.record)) if note else None
+        return note.decoded(name) if note else None
 
     def _surviving_table(self, name: str) -> Table | None:
         """Return the table as it was last loaded, if any of its sampled rows is still there."""
         note = self._note(name)
         reads = [Request.of(key, [("EXISTS", key)]) for key in (note.row_keys if note else ())]
-        record = self.last_record(name) if reads and [1] in self._server.fan_out(reads) else None
-        return Table(record, self._server, ready=True) if record else None
+        if note and reads and [1] in self._server.fan_out(reads):
+            return Table(note.decoded(name), self._server, ready=True)
+        return None
 
     def _note(self, name: str) -> _Note | None:
         try:

@@ -50,7 +50,8 @@ class RelatedTables:
     def tables(self) -> list[Table]:
         """Every table on the server. It is read once the command's own tables are held."""
         unlisted = any(job.health and not job.health.listed for job in self.jobs.values())
-        return list(self._session.history.find_tables(self._catalog, list_lost=unlisted).values())
+        _, tables = self._session.history.find_tables(self._catalog, list_lost=unlisted)
+        return list(tables.values())
 
     def add(self) -> None:
         """Add the tables that copy from or refer to the command's tables, and hold those that it looks up."""

@@ -50,7 +50,7 @@ def read_status(
     if max_age is not None:
         parse_duration(max_age)
     server = catalog.server
-    tables = History(server).find_tables(catalog, [*names, *expected])
+    listed, tables = History(server).find_tables(catalog, [*names, *expected])
 
     def status_of(name: str) -> TableStatus:
         if name in expected and name not in tables and not catalog.has_trace(name):
@@ -63,7 +63,7 @@ def read_status(
         # A load that began or ended between the reads can make a sound table look otherwise.
         return status if status.healthy else _table_status(catalog, catalog.find(name) or table, max_age)
 
-    shown = names or sorted({*tables, *catalog.names(), *expected})
+    shown = names or sorted({*tables, *listed, *expected})
     return in_lockstep(server, status_of, shown)
 
 

@@ -130,7 +130,7 @@ def _open(
     table = Job(name, session)
     table.extract = Extract(mapping=choice.mapping, origin=choice.origin, files=())
     unlisted = table.health is not None and not table.health.listed
-    tables = session.history.find_tables(catalog, list_lost=unlisted)
+    _, tables = session.history.find_tables(catalog, list_lost=unlisted)
     table.recover(list(tables.values()))
     stored, layout = table.stored, table.layout
     if stored:

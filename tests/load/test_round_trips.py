@@ -142,3 +142,10 @@ def test_over_a_slow_link_steps_share_transactions_while_those_are_quick(
         store.load(data, mapping=mapping, allow_deletes=True)
         assert store.verify(data, mapping=mapping).equal
         assert max(sizes) == most_rows
+
+
+def test_status_reads_the_list_of_tables_once(store, client):
+    store.load([{"id": "a"}], table="t")
+    client.config_resetstat()
+    assert [it.state for it in store.status()] == ["ok"]
+    assert client.info("commandstats")["cmdstat_smembers"]["calls"] == 1
