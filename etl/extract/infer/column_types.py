@@ -29,6 +29,8 @@ _NEARLY_ALL = 0.75
 _FEW_OTHERS = 8
 _MOST_SHAPES = 20_000
 _SHOWN = 3
+_WIDE = 1 << 40
+"""More than any table has rows."""
 _LARGE_EXPONENT = "[eE][-+]?0*([2-9][0-9]|[1-9][0-9]{2})"
 _IP_ADDRESS = r"[0-9]{1,3}(\.[0-9]{1,3}){3}"
 
@@ -435,16 +437,12 @@ def _doubt_first_row(surveys: Sequence[_Survey]) -> None:
 
 
 def _count_plain_values(profile: Profile, surveys: Sequence[_Survey]) -> None:
-    """Count the plain values of all the columns in one pass. A clean file needs no other."""
-    if not surveys:
-        return
-    tests = ", ".join(
-        f"CASE WHEN {it.plain_sql()} THEN {it.wide_sql()} END AS w{n}" for n, it in enumerate(surveys)
-    )
-    totals = ", ".join(f"count(w{n}), bool_or(w{n})" for n in range(len(surveys)))
-    [found] = profile.engine.rows(f"SELECT {totals} FROM (SELECT {tests} FROM {profile.relation})")
-    for survey, plain, wide in zip(surveys, found[::2], found[1::2], strict=True):
-        survey.plain, survey.plain_is_wide = plain, bool(wide)
+    """Count the plain values of all the columns together. A clean file needs no other pass."""
+    # One sum holds both counts, so that each pattern is matched once.
+    sums = [f"sum(CASE WHEN {it.plain_sql()} THEN if({it.wide_sql()}, {_WIDE + 1}, 1) END)" for it in surveys]
+    for survey, found in zip(surveys, profile.engine.aggregates(sums, profile.relation), strict=True):
+        wide, survey.plain = divmod(found or 0, _WIDE)
+        survey.plain_is_wide = bool(wide)
 
 
 def _digits_hidden(sql: str) -> str:
