@@ -34,6 +34,8 @@ VALUES_PARSED_IN_PYTHON = 2_000
 """Up to this many distinct values of a column, Python parses them sooner than SQL is built for them."""
 EXPRESSION_GROUPS = 4
 """Up to this many mixes of its numbers' sizes, an `expr` is computed by one query for each mix."""
+EXPRESSION_GROUPS_UNSPLIT = 32
+"""Rows with more mixes than this that can't be computed together are tried again in two halves."""
 MOST_JOINS = 12
 """Planning more joins at once, or more queries over one wide subquery, takes longer than copying the rows."""
 SHEET_CELL_BYTES = 32

@@ -15,7 +15,7 @@ from etl.transform.job import Job
 from etl.transform.model import OtherTable, Rows
 from etl.transform.recipe import Needs, lacks, nested_fields, no_such_target, not_loaded, unknown_id
 from etl.transform.source import given_column
-from etl.transform.typed import scale_sql, whole_digits_sql
+from etl.transform.typed import whole_digits_sql
 from etl.values.json import json_array_sql, json_object_sql
 from etl.values.stored import identity_sql
 
@@ -256,7 +256,7 @@ def expression_results(
 
     `subject` names an expression that is no field's and not the table's `where`. Its rows must lack nothing.
     """
-    engine, sizes = job.engine, expression.sizes_sql()
+    engine = job.engine
     engine.run("SET TimeZone = 'UTC'")
     results = Relation(engine.table("results", "SELECT 0::BIGINT AS pos, '' AS result LIMIT 0"))
 
@@ -265,22 +265,9 @@ def expression_results(
         engine.run(f"INSERT INTO {results} {_kept_results(job, lacking, needs, name)}")
         rows = rows.where(f"NOT ({job.lacks_sql(needs)})")
 
-    def groups(rows: Relation) -> list[tuple[int, ...]]:
-        return engine.rows(f"SELECT {', '.join([*sizes, 'count(*)'])} FROM {rows} GROUP BY ALL")
-
-    left, found = rows, groups(rows)
-    job.joined(sum(count for *_, count in found))
-    # Each group of sizes costs a query, so many groups are first computed together.
-    if len(found) > tuning.EXPRESSION_GROUPS:
-        measures = (f"[max({whole_digits_sql(c)}), max({scale_sql(c)})]" for c in expression.number_columns())
-        [largest] = engine.rows(f"SELECT {', '.join(measures)} FROM {rows}")
-        _compute(job, rows, expression.attempts_for_all(largest), results)
-        engine.run(f"DELETE FROM {results} WHERE result IS NULL")
-        left = job.rows(engine.table("left", f"FROM {rows.without(results, 'pos')}"))
-        found = groups(left)
-    for *parts, _ in found:
-        same_size = " AND ".join(f"{sql} = {part}" for sql, part in zip(sizes, parts, strict=True))
-        _compute(job, left.where(same_size or "true"), expression.attempts(parts), results)
+    mixes = _mixes(job, rows, expression)
+    job.joined(sum(count for *_, count in mixes))
+    _compute_mixes(job, rows, mixes, expression, results)
     failed = results.where("result IS NULL")
     failures, count = engine.counted_table("failures", f"SELECT pos FROM {failed}")
     if count:
@@ -288,11 +275,61 @@ def expression_results(
     return results
 
 
+def _mixes(job: Job, rows: Relation, expression: "Expression") -> list[tuple[int, ...]]:
+    """Return each mix of the sizes of an expression's numbers, followed by its number of rows."""
+    return job.engine.rows(
+        f"SELECT {', '.join([*expression.sizes_sql(), 'count(*)'])} FROM {rows} GROUP BY ALL"
+    )
+
+
+def _compute_mixes(
+    job: Job, rows: Relation, mixes: list[tuple[int, ...]], expression: "Expression", results: Relation
+) -> None:
+    """Add rows with these mixes to `results`. A mix costs a query, so many are computed together."""
+    engine, sizes = job.engine, expression.sizes_sql()
+    if len(mixes) > tuning.EXPRESSION_GROUPS:
+        attempts = expression.attempts_for_all(_spreads(job, rows, mixes, expression))
+        if attempts.ways:
+            _compute(job, rows, attempts.ways, results)
+            if attempts.final:
+                return
+            engine.run(f"DELETE FROM {results} WHERE result IS NULL AND pos IN (SELECT pos FROM {rows})")
+        read = ", ".join(["pos", *expression.fields.values()])
+        rows = Relation(engine.table("left", f"SELECT {read} FROM {rows.without(results, 'pos')}"))
+        mixes = _mixes(job, rows, expression)
+    if len(mixes) > tuning.EXPRESSION_GROUPS_UNSPLIT:
+        # Each half needs less padding than the whole.
+        ranges = [(min(values), max(values)) for values in zip(*mixes, strict=True)]
+        at = max(range(len(sizes)), key=lambda at: ranges[at][1] - ranges[at][0])
+        middle = sum(ranges[at]) // 2
+        for low in (True, False):
+            half = rows.where(f"({sizes[at]} <= {middle}) = {low}")
+            _compute_mixes(job, half, [it for it in mixes if (it[at] <= middle) == low], expression, results)
+        return
+    for *parts, _ in mixes:
+        same_size = " AND ".join(f"{sql} = {part}" for sql, part in zip(sizes, parts, strict=True))
+        _compute(job, rows.where(same_size or "true"), expression.attempts(parts), results)
+
+
+def _spreads(
+    job: Job, rows: Relation, mixes: list[tuple[int, ...]], expression: "Expression"
+) -> list[tuple[int, int, int, int]]:
+    """Return the parts of the `Spread` of each of an expression's numbers."""
+    wholes = job.engine.aggregates(
+        [f"max({whole_digits_sql(it)})" for it in expression.number_columns()], rows
+    )
+    *sizes, _ = map(set, zip(*mixes, strict=True))
+    return [
+        (whole, min(places), max(places), min(widths) if len(widths) == 1 else 0)
+        for whole, widths, places in zip(wholes, sizes[::2], sizes[1::2], strict=True)
+    ]
+
+
 def _compute(job: Job, rows: Relation, attempts: Iterable["Attempt"], results: Relation) -> None:
     """Add these rows to `results`. Each attempt takes the rows that the one before it failed on."""
     failed = results.where("result IS NULL")
     tried = False
-    for inputs, result in attempts:
+    for inputs, result, _ in attempts:
         picked = rows.within(failed, "pos") if tried else rows
         select = f"SELECT pos, TRY({result}) AS result FROM (SELECT {inputs} FROM {picked})"
         if tried:

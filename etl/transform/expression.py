@@ -5,7 +5,7 @@ A row's numbers keep their own places, so its result is the same in a load, a me
 
 import functools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
@@ -15,7 +15,7 @@ from etl.mapping.model import FieldType
 from etl.mapping.variables import replaced_in_sql, variables_in_sql
 from etl.relation import literal, nullable_literal
 from etl.transform import syntax
-from etl.transform.padding import QUOTIENT_SCALE, Padding, cut_to_places
+from etl.transform.padding import QUOTIENT_SCALE, Padding, Spread, cut_to_places
 from etl.transform.syntax import Node
 from etl.transform.typed import QUICK_DIGITS, cast_sql, scale_sql, whole_digits_sql
 from etl.values.stored import MOST_SQL_DIGITS
@@ -41,13 +41,25 @@ class Attempt(NamedTuple):
 
     inputs: str
     result: str
+    wide: bool = False
+    """Whether its decimals have the types that hold the most digits."""
+
+
+class Attempts(NamedTuple):
+    """Ways to compute rows with several mixes of places at once. Try them in order."""
+
+    ways: Sequence[Attempt] = ()
+    final: bool = False
+    """Whether a row that fails in all of them would also fail alone."""
 
 
 class _Form(NamedTuple):
-    """An expression as SQL. On padded decimals, it also needs these columns of each row's own places."""
+    """An expression as SQL. On padded decimals, it also needs columns with each row's own places."""
 
     sql: str
+    inputs: str = ""
     places: str = ""
+    """The column with the places of the result."""
 
 
 class Expression:
@@ -68,16 +80,19 @@ class Expression:
         self._types = types
         self._condition = condition
         self._divides = False
-        self._attempts: dict[tuple[_Form, tuple[Size, ...]], list[Attempt]] = {}
+        self._attempts: dict[tuple[_Form, tuple[Size, ...]], Attempt | None] = {}
+        self._attempts_for_all: dict[tuple[Spread, ...], Attempts] = {}
         self.fields: dict[str, str] = {}
         try:
-            self._tree = tree = syntax.parse(replaced_in_sql(text, lambda name: f' "${{{name}}}" '))
+            tree = syntax.parse(replaced_in_sql(text, lambda name: f' "${{{name}}}" '))
             names = (node.get("type_name", "").lower() for node in syntax.descend(tree))
             read = {name.lower() for node in syntax.descend(tree) for name in node.get("column_names", ())}
             self._floats = bool({"double", "float", "real", "float4", "float8"} & set(names)) or any(
                 type == "float" and name.lower() in read for name, type in types.items()
             )
-            self._plain = _Form(syntax.unparse(self._exact(tree, frozenset(), rounded=False)))
+            self._tries = any(node.get("type") == "OPERATOR_TRY" for node in syntax.descend(tree))
+            self._tree = self._resolved(tree, frozenset(), rounded=False)
+            self._plain = _Form(_sql(self._tree))
             self._numbers = [name for name in self.fields if types[name] in ("int", "decimal")]
             self._bound(self._plain, [(9, 2)] * len(self._numbers))
         except _TOO_DEEP:
@@ -92,14 +107,36 @@ class Expression:
                 hint="Write DuckDB SQL over the row's fields, with 'text' and \"Field Name\" quoted so.",
             ) from None
 
-    def attempts_for_all(self, sizes: Sequence[Size]) -> list[Attempt]:
-        """Return ways to compute all rows at once, given each number's most whole digits and most places.
+    def attempts_for_all(self, spreads: Sequence[tuple[int, int, int, int]]) -> Attempts:
+        """Return ways to compute rows at once, given the `Spread` of each of its numbers among them.
 
         Every row is computed with the most places, and its result is then cut to the places that its own
-        numbers give. The list is empty for an expression whose places can't be told in advance.
+        numbers give. There is no way if the numbers vary too much for that.
         """
-        parts = [part for whole, places in sizes for part in (max(whole + places, _WIDTHS[0]), places)]
-        return self._attempts_of(self._padded, parts) if self._padded else []
+        if (key := tuple(Spread(*it) for it in spreads)) not in self._attempts_for_all:
+            try:
+                self._attempts_for_all[key] = self._padded_attempts(key)
+            except (ValueError, *_TOO_DEEP):
+                self._attempts_for_all[key] = Attempts()
+        return self._attempts_for_all[key]
+
+    def _padded_attempts(self, spreads: Sequence[Spread]) -> Attempts:
+        sizes = [(max(whole + most, _WIDTHS[0]), most) for whole, _, most, _ in spreads]
+
+        def types_of(nodes: Sequence[Node], inputs: str) -> list[Node]:
+            _, plan = self._plan(_Form(", ".join(map(_sql, nodes)), inputs), sizes)
+            return [_type_of(expression) for expression in plan["expressions"]]
+
+        padding = Padding(self._tree, dict(zip(self.number_columns(), spreads, strict=True)), types_of)
+        form = _Form(_sql(padding.tree), padding.inputs, padding.places)
+        ways = list(self._attempts_of(form, sizes))
+        if padding.sees_widths:
+            # A row that overflows a narrow type is computed with wide ones throughout, and that would show.
+            narrow = padding.digits <= QUICK_DIGITS and not self._tries and any(not way.wide for way in ways)
+            return Attempts(ways[:1] if narrow else ())
+        fits = padding.digits <= MOST_SQL_DIGITS and any(way.wide for way in ways)
+        # `try` would turn an overflow that only the padding causes into a null.
+        return Attempts(ways, fits) if fits or not self._tries else Attempts()
 
     def number_columns(self) -> list[str]:
         """Return the columns of the exact numbers that it reads."""
@@ -118,33 +155,48 @@ class Expression:
 
     def attempts(self, parts: Sequence[int]) -> Iterator[Attempt]:
         """Give ways to compute rows for which `sizes_sql` gives `parts`. Try them in order."""
-        yield from self._attempts_of(self._plain, parts)
-        if len({*parts[1::2]}) < 2 or self._floats:
+        sizes = list(zip(parts[::2], parts[1::2], strict=True))
+        wide = False
+        for attempt in self._attempts_of(self._plain, sizes):
+            wide |= attempt.wide
+            yield attempt
+        if wide or len({*parts[1::2]}) < 2 or self._floats:
             return
         # With equal places in all the decimals, DuckDB needn't drop any to give two numbers one type.
         most = max(parts[1::2])
         padded = [
-            (digits - places, most if self._types[name] == "decimal" else 0)
-            for name, digits, places in zip(self._numbers, parts[::2], parts[1::2], strict=True)
+            Spread(digits - places, places, most if self._types[name] == "decimal" else 0, digits)
+            for name, (digits, places) in zip(self._numbers, sizes, strict=True)
         ]
-        yield from self.attempts_for_all(padded)
+        yield from self.attempts_for_all(padded).ways
 
-    def _attempts_of(self, form: _Form, parts: Sequence[int]) -> list[Attempt]:
-        sizes = tuple(zip(parts[::2], parts[1::2], strict=True))
-        if (form, sizes) not in self._attempts:
-            # DuckDB keeps a product of narrow types narrow: quick, but it can overflow.
-            wide = [(max(digits, QUICK_DIGITS + 1), scale) for digits, scale in sizes]
-            choices = [list(sizes), wide]
-            if all(self._types[name] == "int" for name in self._numbers):
-                choices.insert(0, [(max(digits, QUICK_DIGITS), 0) for digits, _ in sizes])
-            found = []
-            for choice in choices if all(digits <= MOST_SQL_DIGITS for digits, _ in sizes) else ():
-                try:
-                    found.append(self._bound(form, choice))
-                except ValueError:
-                    continue
-            self._attempts[form, sizes] = list(dict.fromkeys(found))
-        return self._attempts[form, sizes]
+    def _attempts_of(self, form: _Form, sizes: list[Size]) -> Iterator[Attempt]:
+        if any(digits > MOST_SQL_DIGITS for digits, _ in sizes):
+            return
+        # DuckDB keeps a product of narrow types narrow: quick, but it can overflow.
+        wide = [(max(digits, QUICK_DIGITS + 1), scale) for digits, scale in sizes]
+        decimal = [self._types[name] == "decimal" for name in self._numbers]
+        # Some functions take no wide integer.
+        wide_decimals = [one if it else other for it, one, other in zip(decimal, wide, sizes, strict=True)]
+        choices = [[sizes], [wide, wide_decimals]]
+        if not any(decimal):
+            choices.insert(0, [[(max(digits, QUICK_DIGITS), 0) for digits, _ in sizes]])
+        elif self._tries:
+            choices.reverse()  # `try` would hide the overflow.
+        given = set()
+        for alternatives in choices:
+            attempt = next(filter(None, (self._attempt(form, choice) for choice in alternatives)), None)
+            if attempt and attempt.inputs not in given:
+                given.add(attempt.inputs)
+                yield attempt._replace(wide=wide in alternatives)
+
+    def _attempt(self, form: _Form, sizes: Sequence[Size]) -> Attempt | None:
+        if (key := (form, tuple(sizes))) not in self._attempts:
+            try:
+                self._attempts[key] = self._bound(form, sizes)
+            except ValueError:
+                self._attempts[key] = None
+        return self._attempts[key]
 
     def evaluate(self, values: Sequence[str | None], *, secret: bool = False) -> str | None:
         """Compute the result from one row's stored text of `fields`, or raise ValueError.
@@ -161,7 +213,7 @@ class Expression:
             f", {nullable_literal(row[name])} AS {column}" for name, column in self.fields.items()
         )
         reason = _TOO_LARGE
-        for inputs, result in self.attempts(parts):
+        for inputs, result, _ in self.attempts(parts):
             try:
                 return (
                     syntax.ask(f"SELECT {result} FROM (SELECT {inputs} FROM (SELECT 0 AS pos{cells}))")
@@ -171,25 +223,12 @@ class Expression:
                 reason = _reason(str(error), secret=secret)
         raise ValueError(reason)
 
-    def _exact(
-        self,
-        node: Any,
-        local: frozenset[str],
-        *,
-        rounded: bool,
-        cuts: Mapping[int, Callable[[str], str]] = {},
-    ) -> Any:
-        """Rewrite a tree with columns for field names, and with divisions that avoid floating point.
-
-        `cuts` are those of a `Padding`.
-        """
+    def _resolved(self, node: Any, local: frozenset[str], *, rounded: bool) -> Any:
+        """Check a tree, put columns in place of field names, and mark each exact division for `_sql`."""
         if isinstance(node, list):
-            return [self._exact(branch, local, rounded=rounded, cuts=cuts) for branch in node]
+            return [self._resolved(branch, local, rounded=rounded) for branch in node]
         if not isinstance(node, dict):
             return node
-        if cut := cuts.get(id(node)):
-            uncut = self._exact({**node}, local, rounded=rounded, cuts=cuts)  # A copy has another id.
-            return syntax.parse(cut(syntax.unparse(uncut)))
         kind, function = node.get("class"), node.get("function_name", "").lower()
         if kind in ("SUBQUERY", "WINDOW", "STAR", "PARAMETER", "POSITIONAL_REFERENCE"):
             raise ValueError("reaches beyond its row; use lookup: to read another")
@@ -201,38 +240,11 @@ class Expression:
         if kind == "LAMBDA":
             local |= {name for part in syntax.descend(node["lhs"]) for name in part.get("column_names", ())}
         rounds = function in _ROUNDERS or kind in ("COMPARISON", "BETWEEN", "CAST")
-        node = {
-            key: self._exact(value, local, rounded=rounded or rounds, cuts=cuts)
-            for key, value in node.items()
-        }
+        node = {key: self._resolved(value, local, rounded=rounded or rounds) for key, value in node.items()}
         if function != "/" or self._floats:
             return node
         self._divides |= not rounded
-        left, right = (syntax.unparse(argument["expression"]) for argument in node["arguments"])
-        return syntax.parse(_quotient(left, right, rounded=rounded))
-
-    @functools.cached_property
-    def _padded(self) -> _Form | None:
-        """The form for decimals that are padded with zeros, if the places of each row can be told."""
-        decimals = {
-            name.lower(): self.fields[name] for name in self._numbers if self._types[name] == "decimal"
-        }
-        types: dict[int, Node] = {}
-
-        def type_of(node: Node) -> Node:
-            if id(node) not in types:
-                part = _Form(syntax.unparse(self._exact(node, frozenset(), rounded=True)))
-                types[id(node)] = _type_of(
-                    self._plan(part, [(9, 2)] * len(self._numbers))[1]["expressions"][0]
-                )
-            return types[id(node)]
-
-        try:
-            padding = Padding(self._tree, decimals, type_of)
-            sql = syntax.unparse(self._exact(self._tree, frozenset(), rounded=False, cuts=padding.cuts))
-        except (ValueError, *_TOO_DEEP):
-            return None
-        return _Form(sql, padding.inputs)
+        return {**node, "rounded": rounded}
 
     def _column(self, name: str) -> str:
         if name in self._variable_columns:
@@ -255,7 +267,7 @@ class Expression:
     def _plan(self, form: _Form, sizes: Sequence[Size]) -> tuple[str, Node]:
         """Return the inputs with types of these sizes, and DuckDB's plan for an expression over them."""
         size_of = dict(zip(self._numbers, sizes, strict=True))
-        inputs = f"pos{form.places}{self._variable_inputs}" + "".join(
+        inputs = f"pos{form.inputs}{self._variable_inputs}" + "".join(
             f", {cast_sql(column, self._types[name], *size_of.get(name, ()))} AS {column}"
             for name, column in self.fields.items()
         )
@@ -276,7 +288,7 @@ class Expression:
         elif type == "DECIMAL" and self._divides:
             text = rf"regexp_replace({text}, '\.0*$|(\.[0-9]*[1-9])0+$', '\1')"
         elif type == "DECIMAL" and form.places:
-            text = cut_to_places(text, "places")
+            text = cut_to_places(text, form.places)
         return Attempt(inputs, f"coalesce({text}, '')")
 
     def _check(self, node: Node) -> None:
@@ -321,6 +333,18 @@ def _type_of(node: Node) -> Node:
         return {"id": "BOOLEAN"}
     type: Node = node.get("return_type") or node.get("value", {}).get("type") or {"id": ""}
     return type
+
+
+def _sql(tree: Node) -> str:
+    """Write a resolved tree as SQL, with divisions that avoid floating point."""
+
+    def division(node: Node) -> Node | None:
+        if "rounded" not in node:
+            return None
+        left, right = (_sql(argument["expression"]) for argument in node["arguments"])
+        return syntax.template(_quotient(left, right, rounded=node["rounded"]))
+
+    return syntax.unparse(syntax.replaced(tree, division))
 
 
 def _quotient(left: str, right: str, *, rounded: bool) -> str:

@@ -3,7 +3,7 @@
 import functools
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import duckdb
@@ -31,6 +31,12 @@ def parse(text: str) -> Node:
     return node
 
 
+@functools.lru_cache(maxsize=256)
+def template(sql: str) -> Node:
+    """Parse SQL that comes up again and again. The tree is shared, so it must not be changed."""
+    return parse(sql)
+
+
 def unparse(node: Node) -> str:
     """Write a tree as SQL."""
     statement = {"error": False, "statements": [{"node": _select(_bare(), [node])}]}
@@ -49,14 +55,35 @@ def let(name: str, value: str, body: str) -> str:
     return f"list_transform([{value}], lambda {name}: {body})[1]"
 
 
-def descend(tree: Any) -> Iterator[Node]:
-    """Give every node of a tree or a plan."""
-    if isinstance(tree, dict):
-        yield tree
-        tree = list(tree.values())
-    if isinstance(tree, list):
-        for branch in tree:
-            yield from descend(branch)
+def filled(sql: str, nodes: Mapping[str, Node]) -> Node:
+    """Return the tree of an expression, with these nodes in place of the columns of their names."""
+    return replaced(template(sql), lambda node: nodes.get(node.get("column_names", [""])[0]))
+
+
+def replaced(tree: Any, replacement: Callable[[Node], Node | None]) -> Node:
+    """Copy a tree. Wherever `replacement` gives a node, the copy has that one."""
+
+    def copy(branch: Any) -> Any:
+        if isinstance(branch, list):
+            return [copy(item) for item in branch]
+        if isinstance(branch, dict):
+            return replacement(branch) or {key: copy(value) for key, value in branch.items()}
+        return branch
+
+    node: Node = copy(tree)
+    return node
+
+
+def descend(tree: Any, skip: Callable[[Node], bool] | None = None) -> Iterator[Node]:
+    """Give every node of a tree or a plan, but for those that `skip` picks and all below them."""
+    waiting = [tree]
+    while waiting:
+        branch = waiting.pop()
+        if isinstance(branch, list):
+            waiting += reversed(branch)
+        elif isinstance(branch, dict) and not (skip and skip(branch)):
+            yield branch
+            waiting += reversed(branch.values())
 
 
 def operands(tree: Any) -> list[Node]:

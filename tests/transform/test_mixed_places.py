@@ -1,13 +1,71 @@
 """Rows with many mixes of decimal places are computed together, and get what each would get alone."""
 
 import json
+import math
 import random
+from decimal import Decimal, localcontext
+from fractions import Fraction
 
 import pytest
 
 import etl
 from etl import tuning
 from tests.support import dump, write
+
+
+def one_mix_at_a_time(monkeypatch):
+    monkeypatch.setattr(tuning, "EXPRESSION_GROUPS", 1_000)
+    monkeypatch.setattr(tuning, "EXPRESSION_GROUPS_UNSPLIT", 1_000)
+
+
+def prepare_six(expr, count, places):
+    rng = random.Random(1)
+    rows = [[f"{rng.uniform(1, 99):.{rng.choice(places)}f}" for _ in "abcdef"] for _ in range(count)]
+    write("t.csv", "id,a,b,c,d,e,f\n" + "".join(f"{n},{','.join(row)}\n" for n, row in enumerate(rows)))
+    fields = {"id": {}, **{name: {"type": "decimal"} for name in "abcdef"}, "x": {"expr": expr}}
+    mapping = {"table": "t", "id": "id", "csv": {"decimal": "."}, "fields": fields}
+    write("configs/t.yaml", json.dumps(mapping))
+    return [[Decimal(cell) for cell in row] for row in rows]
+
+
+def places_of(number):
+    return -number.as_tuple().exponent
+
+
+def test_the_greatest_of_a_list_has_the_most_places_of_its_row(store, client):
+    rows = prepare_six("list_max([a, b, c, d, e, f])", 2_000, (1, 2, 3, 4))
+    store.load("t.csv")
+    stored = dump(client)
+    assert [stored[f"t:{n}"]["x"] for n in range(len(rows))] == [
+        f"{max(row):.{max(map(places_of, row))}f}" for row in rows
+    ]
+
+
+def test_only_the_rows_whose_quotient_does_not_end_are_bad(store):
+    rows = prepare_six("(a + b + c + d + e) / ceil(f / 20)", 200, (1, 2, 3, 4))
+    quotients = [sum(map(Fraction, row[:5])) / math.ceil(row[5] / 20) for row in rows]
+    good = {str(n): it for n, it in enumerate(quotients) if (it * 10**16).denominator == 1}
+    store.load("t.csv", max_errors=len(rows) - len(good))
+    assert {row["id"]: Fraction(row["x"]) for row in store.query("t")} == good
+    assert 150 < len(good) < 190
+
+
+def test_a_row_that_only_padding_would_overflow_is_computed(store, monkeypatch):
+    monkeypatch.setattr(tuning, "EXPRESSION_GROUPS_UNSPLIT", 4)
+    rows = prepare_six("a * b * c", 60, (0, 1, 12))
+    with localcontext(prec=60):
+        products = [row[0] * row[1] * row[2] for row in rows]
+    good = {str(n): f"{it:f}" for n, it in enumerate(products) if places_of(it) < 36}
+    store.load("t.csv", max_errors=len(rows) - len(good))
+    assert {row["id"]: row["x"] for row in store.query("t")} == good
+
+
+def test_try_does_not_hide_a_product_that_fits(store):
+    write("t.csv", "id,a\n1,99999999.5\n")
+    fields = {"id": {}, "a": {"type": "decimal"}, "c": {"expr": "try(a * a * a)"}}
+    write("configs/t.yaml", json.dumps({"table": "t", "id": "id", "fields": fields}))
+    store.load("t.csv")
+    assert store.get("t", "1")["c"] == "999999985000000074999999.875"
 
 
 @pytest.mark.parametrize(
@@ -32,6 +90,14 @@ from tests.support import dump, write
         "try((a + 123456789012345.5)::DOUBLE)",
         "a::FLOAT + b",
         "list_max([a, b])",
+        "list_median([a, b, 1.5]) + list_sort([b, a])[1] + list_sum([a] || [b])",
+        "[[a], [b, NULL]]",
+        "trunc(a, 1) + round(b, -1) + {'p': a, 'q': b}.p",
+        "list_reduce([a, b], lambda x, y: x * y) + len([x for x in [a, 7] if x > b])",
+        "json_object('a', a, 'product', a * b, 'quarter', b / 4)",
+        "to_json({'a': a, 'more': {'sum': a + b, 'name': name}})",
+        "hash(a + b) || typeof(a)",
+        "coalesce(try(a / b), 0)",
         "list_transform([1, 2], lambda operands: round(a / 3 / operands, 2) + b)::VARCHAR",
     ],
 )
@@ -44,7 +110,7 @@ def test_together_equals_one_mix_at_a_time(store, client, monkeypatch, expr):
     store.load("t.csv")
     together = dump(client)
     client.flushall()
-    monkeypatch.setattr(tuning, "EXPRESSION_GROUPS", 1_000)
+    one_mix_at_a_time(monkeypatch)
     store.load("t.csv")
     assert dump(client) == together
     assert sum("c" in row for row in together.values()) > 90
