@@ -36,6 +36,8 @@ EXPRESSION_GROUPS = 4
 """Up to this many mixes of its numbers' sizes, an `expr` is computed by one query for each mix."""
 EXPRESSION_GROUPS_UNSPLIT = 32
 """Rows with more mixes than this that can't be computed together are tried again in two halves."""
+EXPRESSION_ROWS = 1_000
+"""For how many rows of an SQL write, or of its refresh, one query computes an `expr`."""
 MOST_JOINS = 12
 """Planning more joins at once, or more queries over one wide subquery, takes longer than copying the rows."""
 SHEET_CELL_BYTES = 32

@@ -22,7 +22,8 @@ from etl.table.list_search import PlaceSearch, inserted, probes_for
 from etl.table.outputs import record
 from etl.table.outputs.kinds import ListOutput, Output, OutputEntry, cannot_follow
 from etl.table.structures import LIST, STRING
-from etl.transform.single import lacks_any, meets_output_where
+from etl.transform.results import Results
+from etl.transform.single import lacks_any, meets_output_where, prepare_output_where
 
 _NOTHING_WRITTEN = "Nothing was written."
 
@@ -66,6 +67,10 @@ class OutputWrite:
         """When the row of each written key expires, if the keys expire with their rows."""
         self._renewed: set[str] = set()
         self._keys: dict[str, _Key] = {}
+        self._results = Results()
+        if len(changes) > 1:
+            both = (row for _, old, new in changes for row in (old, new) if row)
+            prepare_output_where(self._table.mapping, output.name, both, self._results)
         self._changed = {
             id: new for id, old, new in changes if self._note(id, rows.expired.get(id, old), new)
         }
@@ -121,7 +126,7 @@ class OutputWrite:
 
     def _meets_where(self, id: str, row: Texts) -> bool:
         try:
-            return meets_output_where(self._table.mapping, self.output.name, row)
+            return meets_output_where(self._table.mapping, self.output.name, row, self._results)
         except ValueError as error:
             message = (
                 f"row {quoted(id)} of {self._table.table}: the where of the output {self.output.name} {error}"
@@ -215,11 +220,10 @@ class OutputWrite:
 
         for key in keys:
             key.others = []
-        verdicts: dict[tuple[str | None, ...], bool] = {}
-        for key, id, row in at_one_instant(transaction.catalog, [table.table], search):
-            if (inputs := tuple(row[name] for name in output.where_fields)) not in verdicts:
-                verdicts[inputs] = self._meets_where(id, row)
-            if verdicts[inputs] and key.others is not None:
+        others = at_one_instant(transaction.catalog, [table.table], search)
+        prepare_output_where(table.mapping, output.name, (row for _, _, row in others), self._results)
+        for key, id, row in others:
+            if self._meets_where(id, row) and key.others is not None:
                 key.others.append((id, row))
 
     # Commands. Each method also returns how many members the key will have.

@@ -16,7 +16,7 @@ from etl.rows.pending import Change, Pending, PendingTable, Texts, check_size
 from etl.rows.transaction import Unreadable
 from etl.table.catalog import Table
 from etl.transform.recipe import nested_fields, not_loaded
-from etl.transform.single import derive_row, private_fields_fed_by
+from etl.transform.single import derive_row, prepared_results, private_fields_fed_by
 from etl.values.json import json_array, json_object
 from etl.values.stored import identity_text
 
@@ -41,6 +41,7 @@ def derive(
             stale = {id for id in present if id in renest or not (field.stored and rows.stored[id])}
             for id, array in _nested(pending, table, name, stale).items():
                 present[id] = present[id] | {name: array}
+    results = prepared_results(table.mapping, present.values())
     for id, row in present.items():
         try:
             derived = derive_row(
@@ -50,6 +51,7 @@ def derive(
                 given=table.record.from_file,
                 old=rows.stored[id],
                 unknown=rows.unknown(id),
+                results=results,
             )
         except DataError as error:
             error.message = f"row {quoted(id)} of {table.table}: {error.message}"

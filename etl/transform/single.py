@@ -1,6 +1,6 @@
 """What a load does to each row, for one row. DuckDB is imported only for `expr` and `where`."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from collections.abc import Mapping as Lookup
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ from etl.mapping.ids import row_id
 from etl.mapping.model import Mapping
 from etl.mapping.values import canonical, check_value, clean_text, default_value, is_json_null, read_value
 from etl.transform.recipe import Needs, Recipe, lacks, not_loaded, unknown_id
+from etl.transform.results import Results, Row
 from etl.values.stored import identity_text
 
 if TYPE_CHECKING:
@@ -30,13 +31,14 @@ def derive_row(
     given: Collection[str] = (),
     old: Lookup[str, str | None] | None = None,
     unknown: Collection[str] = (),
+    results: Results | None = None,
 ) -> Texts | None:
     """The row of stored text with its defaults, lookups and expressions, or None if `where` drops it.
 
     Nested fields, and the lookup fields in `given`, stay as they are. `old` is the stored row, and `unknown`
     are the private fields that the write lacks. Raises DataError for a bad row.
     """
-    recipe = _recipe(mapping)
+    recipe, known = _recipe(mapping), results or Results()
     texts = {name: row.get(name) or None for name in mapping.fields}
 
     def find(table: str, by: str) -> Lookup[str, str | None] | None:
@@ -64,8 +66,7 @@ def derive_row(
         return True
 
     def result(expression: "Expression") -> str | None:
-        values = [texts[input] for input in expression.fields]
-        return expression.evaluate(values, secret=recipe.reads_secrets(expression))
+        return known.of(expression, texts, secret=recipe.reads_secrets(expression))
 
     def bad(name: str, text: str | None, reason: str) -> DataError:
         return _bad(name, None if name in recipe.secret else text, reason)
@@ -128,12 +129,34 @@ def derive_row(
     return texts
 
 
-def meets_output_where(mapping: Mapping, output: str, row: Lookup[str, str | None]) -> bool:
+def prepared_results(mapping: Mapping, rows: Collection[Row]) -> Results:
+    """Compute together the results that `derive_row` will probably need for these rows.
+
+    It is a guess, since a lookup or a default may yet change an input. Such a row is computed alone.
+    """
+    recipe, results = _recipe(mapping), Results()
+    if len(rows) > 1 and (recipe.expressions or recipe.where):
+        guesses = [dict(row) for row in rows]
+        for name in recipe.order:
+            if (expression := recipe.expressions.get(name)) and not expression.unset:
+                for guess, text in zip(guesses, results.prepare(expression, guesses), strict=True):
+                    guess[name] = text
+        if recipe.where:
+            results.prepare(recipe.where, guesses)
+    return results
+
+
+def prepare_output_where(mapping: Mapping, output: str, rows: Iterable[Row], results: Results) -> None:
+    """Compute together what `meets_output_where` will need for these rows."""
+    if mapping.outputs[output].where and len(some := [*rows]) > 1:
+        results.prepare(_recipe(mapping).output_where(output), some)
+
+
+def meets_output_where(mapping: Mapping, output: str, row: Row, results: Results) -> bool:
     """Return whether a row meets an output's `where`, if it has one. Raises ValueError if that fails."""
     if not mapping.outputs[output].where:
         return True
-    where = _recipe(mapping).output_where(output)
-    return where.evaluate([row[input] for input in where.fields]) == "true"
+    return results.of(_recipe(mapping).output_where(output), row) == "true"
 
 
 def needs_of(mapping: Mapping, fields: Collection[str]) -> Needs:
