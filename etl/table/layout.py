@@ -122,8 +122,9 @@ def losses(old: Layout, new: Layout, *, inferred: bool = False) -> list[str]:
         found.append(f"moves rows from {old.rows.spelled('{id}')} to {new.rows.spelled('{id}')}")
     if old.keeps_rows and new.keeps_rows and old.mapping.rows != new.mapping.rows:
         found.append(f"changes rows from {old.mapping.rows} to {new.mapping.rows}")
+    kept = new.mapping.stored_fields
     for name, field in old.mapping.stored_fields.items():
-        if name not in new.mapping.stored_fields:
+        if name not in kept:
             found.append(f"drops field {name}")
         else:
             was, type = field.type, new.mapping.fields[name].type
