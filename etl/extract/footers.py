@@ -238,13 +238,24 @@ class Footer:
         """Question the rows with just one cell, if they seem to head sections and not to lack values."""
         cells, engine = self.cells, self.engine
         columns = [f"c{at}" for at in range(min(len(cells.header), _GLANCE_COLUMNS))]
-        [counts] = engine.rows(f"SELECT {', '.join(f'count({it})' for it in columns)} FROM {cells.table}")
+        filled = f"[{', '.join(f'count({it})' for it in columns)}]"
+        counts = engine.value(f"SELECT {filled} FROM {cells.table}")
         # Headings are the fewer lines, and they lack a cell that all the rows have.
         if counts.count(cells.count) > 1 or not any(cells.count / 2 < it < cells.count for it in counts):
             return
         is_lone = " + ".join(f"({column} IS NOT NULL)::TINYINT" for column in columns) + " = 1"
-        first = f"SELECT rowid FROM {cells.table} WHERE {is_lone} ORDER BY 1 LIMIT {_MOST_NOTES}"
-        wanted = one_of("rowid", [place for (place,) in engine.rows(first)])
+        # If one column is full, a lone cell is in it. A test of just one other column makes the scans quick.
+        _, other = max((it, column) for it, column in zip(counts, columns, strict=True) if it < cells.count)
+        may_be_lone = f"{other} IS NULL" if cells.count in counts else "true"
+        [(places, count, lone)] = engine.rows(
+            f"SELECT min(rowid, {_MOST_NOTES}), count(*), {filled} FROM {cells.table} "
+            f"WHERE {may_be_lone} AND {is_lone}"
+        )
+        others = cells.count - count
+        in_all = {at for at in range(len(columns)) if counts[at] - lone[at] == others}
+        if not (0 < count < others and in_all):
+            return
+        wanted = f"{may_be_lone} AND {one_of('rowid', places)}"
         # DuckDB would need hundreds of megabytes to sort a few rows of a wide table.
         found = sorted(engine.rows(f"SELECT rowid, * FROM {cells.table} WHERE {wanted}"))
         rows = {place: row for place, *row in found if _lone_text(row)}
@@ -256,14 +267,10 @@ class Footer:
         if not texts:
             return
         at = rows[min(texts)].index(texts[min(texts)])
-        [(others, counts)] = engine.rows(
-            f"SELECT count(*), [{', '.join(f'count({it})' for it in columns)}] "
-            f"FROM {cells.table} WHERE NOT ({is_lone})"
-        )
-        in_all = sum(count == others for column, count in enumerate(counts) if column != at)
-        if others <= cells.count - others or not in_all:
+        if not (in_all := in_all - {at}):
             return
-        headings = self._headings(texts, f"c{at}", is_lone, heads_all=in_all > 1 and len(texts) == len(rows))
+        heads_all = len(in_all) > 1 and len(texts) == len(rows)
+        headings = self._headings(texts, f"c{at}", is_lone, heads_all=heads_all)
         if len(headings) * 2 < len(rows) or any(self._is_held(rows[place]) for place in headings):
             return
         mark = delimiter_pattern(cells.delimiter)
@@ -281,7 +288,7 @@ class Footer:
         @functools.cache
         def no_row(condition: str) -> bool:
             return not self.engine.rows(
-                f"SELECT 1 FROM {cells.table} WHERE NOT ({is_lone}) AND {condition} LIMIT 1"
+                f"SELECT 1 FROM {cells.table} WHERE {condition} AND NOT ({is_lone}) LIMIT 1"
             )
 
         def stands_out(text: str) -> bool:
@@ -298,19 +305,15 @@ class Footer:
             ]
             return bool(gaps) and min(gaps) > 0
 
-        def name_their_rows() -> bool:
-            below = one_of("rowid", [place + 1 for place in texts])
-            rows = sorted(self.engine.rows(f"SELECT rowid, * FROM {cells.table} WHERE {below}"))
-            return all(
-                text in row[1:] and text != row[1 + int(column[1:])]
-                for text, row in zip(texts.values(), rows, strict=True)
-            )
+        def names_its_rows(place: int) -> bool:
+            [below], text = self._rows(place + 1, 1), texts[place]
+            return text in below and text != below[int(column[1:])]
 
         several = len(texts) > 1 and all(after > place + 1 for place, after in pairwise(texts))
         if (
             (several and 0 in texts and heads_all)
             or (several and all(map(str.isupper, texts.values())) and no_row(f"{column} = upper({column})"))
-            or (several and name_their_rows())
+            or (several and all(map(names_its_rows, texts)))
             or (cells.tally.passed_over["blank"] and are_set_apart())
         ):
             return [*texts]
