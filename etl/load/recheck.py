@@ -19,6 +19,7 @@ from etl import tuning
 from etl.errors import GuardError
 from etl.extract import names
 from etl.extract.inputs import LocalFile
+from etl.extract.inputs import Input, for_each
 from etl.extract.match import Match
 from etl.extract.model import Extract, ReadOptions
 from etl.load import baseline
@@ -96,9 +97,8 @@ class Recheck:
 
     def look_at_input(self) -> None:
         """Apply `ready` and `max_age`, and take the input's digest. After evictions, look for every key."""
-        for input in self._match.inputs:
-            if self._match.mapping:
-                input.check_arrival(self._match.mapping)
+        if mapping := self._match.mapping:
+            for_each(lambda input: input.check_arrival(mapping), self._match.inputs)
         if self._size is None or (self._old and self._old.size == self._size and not self.reason):
             self._source = self._source_digest()
         else:
@@ -182,18 +182,8 @@ class Recheck:
 
     def _source_digest(self) -> str | None:
         """Return a digest of the inputs' versions or bytes."""
-        found = []
-        for input in self._match.inputs:
-            # A version counts only at its own address, and the same bytes may be read by their suffix.
-            if version := input.version():
-                found.append((input.name, version))
-            elif digest := input.digest():
-                # A workbook's name also chooses its sheet.
-                suffix = names.suffix(input.name)
-                found.append((input.file_name if suffix in names.WORKBOOK_SUFFIXES else suffix, digest))
-            else:
-                return None
-        return _digest(self._salt, found)
+        found = for_each(_mark_of, self._match.inputs)
+        return _digest(self._salt, found) if all(found) else None
 
     def _read_states(self, tables: Lookup[str, Table]) -> dict[str, str]:
         return {name: _state(self._catalog, table) for name, table in tables.items()}
@@ -347,6 +337,18 @@ def skip_same_sources(rechecks: Lookup[str, Recheck], loaded: Sequence[str], tab
         affected |= more
     for name in same - affected:
         rechecks[name].skip_input()
+
+
+def _mark_of(input: Input) -> tuple[str, str] | None:
+    """Return what tells an input from any other, if anything does."""
+    # A version counts only at its own address, and the same bytes may be read by their suffix.
+    if version := input.version():
+        return input.name, version
+    if not (digest := input.digest()):
+        return None
+    # A workbook's name also chooses its sheet.
+    suffix = names.suffix(input.name)
+    return input.file_name if suffix in names.WORKBOOK_SUFFIXES else suffix, digest
 
 
 def _is_remapped(stored: Table, mapping: Mapping) -> bool:

@@ -227,10 +227,11 @@ def put_parts(web, answer_of):
     web.pages |= {f"/items-{n}.csv": answer_of(n, f"id,name\n{n},tea\n".encode()) for n in range(4)}
 
 
-def test_parts_are_fetched_side_by_side(configure, store, web):
+@pytest.mark.parametrize("more", ["", "recheck: 1d"])
+def test_parts_are_fetched_side_by_side(configure, store, web, more):
     all_asked = threading.Barrier(4, timeout=20)
     put_parts(web, lambda _, body: lambda it: (all_asked.wait(), it.reply(body)))
-    configure(f"input: {web.url}/items-*.csv", "files: parts")
+    configure(f"input: {web.url}/items-*.csv", "files: parts", more)
     assert store.load(all=True).added == 4
 
 
