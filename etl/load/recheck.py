@@ -18,8 +18,7 @@ import msgspec
 from etl import tuning
 from etl.errors import GuardError
 from etl.extract import names
-from etl.extract.inputs import LocalFile
-from etl.extract.inputs import Input, for_each
+from etl.extract.inputs import Input, LocalFile, for_each
 from etl.extract.match import Match
 from etl.extract.model import Extract, ReadOptions
 from etl.load import baseline
