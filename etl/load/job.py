@@ -29,7 +29,7 @@ from etl.server.writer import Writer
 from etl.table.catalog import LOST_RECORD, Record, Table, TableDamaged, missing_row
 from etl.table.deadlines import wrong_deadlines
 from etl.table.layout import Layout, is_reshaped, same_ids
-from etl.table.write import REFRESH, WHOLE, Learned, Outcome, TableWrite
+from etl.table.write import REFRESH, WHOLE, Learned, Outcome, TableWrite, needs_refresh, with_refresh
 from etl.transform.model import Context, OtherTable, Rows, Wanted
 from etl.transform.wanted import from_files, from_stored
 
@@ -285,6 +285,8 @@ class Job:
             create=self._options.create,
             accept_loss=self._options.accept_loss,
         )
+        if self.health and needs_refresh(self.health.pending):
+            self._mark = with_refresh(self._mark)
         if self.moves_stored_rows and self._server.keys.cluster:
             raise UsageError(
                 "on a cluster, a merge can't change the id, the row key or the row format",
@@ -297,8 +299,8 @@ class Job:
             return True
         old, new = self.stored.mapping, self.mapping
         same_rules = (old.fields, old.where, old.outputs) == (new.fields, new.where, new.outputs)
-        new_rules = not same_rules or is_reshaped(self.stored, self.layout)
-        return new_rules or self._options.accept_loss or self.health.pending == REFRESH
+        new_rules = not same_rules or self.changes_types or is_reshaped(self.stored, self.layout)
+        return new_rules or self._options.accept_loss or needs_refresh(self.health.pending)
 
     def _stored_rows(self, ids: str | None) -> Rows | None:
         """Read the stored rows for a merge or a refresh: those of a relation of ids, or all."""
@@ -376,6 +378,7 @@ class Job:
             except TableDamaged as damage:
                 if self.extract:
                     raise damage.refusal(self.mapping) from None
+                self._widen_to_surviving_rows()
             self.plan = make_plan(target, self.wanted, session.inventory)
         if self.recovery:
             taken = [it.keys for it in wanted_keys(self.plan)]
@@ -388,10 +391,16 @@ class Job:
         """Read the sizes of the tracking sets, which a plan of only some rows can't tell."""
         self._sizes = self.session.catalog.set_sizes(self.layout)
 
-    def _widen(self) -> None:
-        """Make the wanted rows the whole table, where they were only those of a delta."""
+    def _widen_to_surviving_rows(self) -> None:
+        """Widen a refresh. The rows that are lost stay on record, so the table still shows as damaged."""
+        surviving = read_rows(self._engine, self._server, self.layout, None).relation
+        scope = self._engine.table("scope", f"SELECT id FROM {surviving} UNION FROM {self.wanted.scope}")
+        self._widen(scope)
+
+    def _widen(self, scope: str | None = None) -> None:
+        """Make the wanted rows the whole table, or a larger scope, where they were only those of a delta."""
         if self.wanted.scope:
-            relation = self._engine.numbered("whole", f"FROM {self.rows_afterwards().relation}")
+            relation = self._engine.numbered("whole", f"FROM {self.rows_afterwards(scope).relation}")
             count = self._engine.count(relation)
             others = f"(SELECT id FROM {relation} EXCEPT SELECT id FROM {self.wanted.relation})"
             lacking = {
@@ -399,7 +408,7 @@ class Job:
                 for name in self.mapping.private_fields
             }
             self.wanted = dataclasses.replace(
-                self.wanted, relation=relation, count=count, scope=None, lacking=lacking
+                self.wanted, relation=relation, count=count, scope=scope, lacking=lacking
             )
             data_loss.check_unique(self._engine, self.layout, relation)
 
@@ -435,6 +444,11 @@ class Job:
 
     def table_write(self, writer: Writer) -> TableWrite:
         return TableWrite(self._server, writer, self.layout, self.stored, readable=self.readable)
+
+    def mark_for_refresh(self, writer: Writer) -> None:
+        """Put on record that the table's copies are out of date, until a write of it is finished."""
+        self._mark = with_refresh(self._mark)
+        self.table_write(writer).mark_pending(with_refresh(self.health.pending if self.health else None))
 
     def renew(self, write: TableWrite) -> bool:
         """Move the table's deadline, if the job has a file. Return False if the table expired meanwhile."""

@@ -7,7 +7,7 @@ from typing import Protocol
 
 import msgspec
 
-from etl.errors import UsageError
+from etl.errors import DataError, UsageError, quoted
 from etl.load.job import Job
 from etl.load.other_rows import Ids, RowsOnDemand, few_ids, ids_naming, relation_of
 from etl.load.read_back import read_rows
@@ -15,8 +15,8 @@ from etl.load.session import Session
 from etl.query.equal import holds_ids
 from etl.server.writer import Writer
 from etl.table.catalog import Table
-from etl.table.write import REFRESH, relisting_step
-from etl.transform.model import OtherTable, Rows
+from etl.table.write import relisting_step
+from etl.transform.model import OtherTable, Rows, Wanted
 from etl.transform.recipe import nested_fields
 from etl.values.stored import identity_sql
 
@@ -74,8 +74,11 @@ class RelatedTables:
         """Put the jobs in an order in which lookups see the other tables' new rows, and transform each."""
         for name in self._in_dependency_order():
             job = self.jobs[name] = self.jobs.pop(name)
+            draft = job.wanted if name in self._drafted else None
             with job.timed():
                 self._transform(job)
+                if draft and job.wanted.rejected > draft.rejected:
+                    self._check_draft(job, draft)
             self._transformed.add(name)
             self._others.pop(name, None)
 
@@ -100,8 +103,8 @@ class RelatedTables:
             # If the command stops between two tables, the later one's copies are out of date.
             for job in list(self.jobs.values())[1:]:
                 copies = job.mapping.depends_on & self.jobs.keys()
-                if copies and job.plan.size and job.readable and job.health and not job.health.pending:
-                    job.table_write(writer).mark_pending(REFRESH)
+                if copies and job.plan.size and job.readable:
+                    job.mark_for_refresh(writer)
 
     # Which tables, and in which order
 
@@ -174,6 +177,30 @@ class RelatedTables:
             self._transform(self.jobs[name], draft=True)
         return self.jobs[name]
 
+    def _check_draft(self, job: Job, draft: Wanted) -> None:
+        """Raise DataError if another table relies on a row of the draft that was rejected after all."""
+        final = job.rows_afterwards(f"(SELECT id FROM {draft.relation})").relation
+        for reader in (self.jobs[name] for name in sorted((self._transformed | self._drafted) - {job.name})):
+            for name, field in reader.mapping.fields.items():
+                table, copied = field.lookup_target or ("", "")
+                if field.by and table == job.name and name not in reader.wanted.from_file:
+                    by, columns = field.by, f"id, {job.layout.columns.get(copied, 'NULL')}"
+                elif field.references == job.name:
+                    by, columns = name, "id"
+                else:
+                    continue
+                undone = f"(SELECT {columns} FROM {draft.relation} EXCEPT SELECT {columns} FROM {final})"
+                if holds_ids(reader.mapping, by, job.mapping):
+                    named = identity_sql(reader.layout.columns[by], reader.mapping.fields[by].type)
+                    undone = f"(FROM {undone} WHERE id IN (SELECT {named} FROM {reader.wanted.relation}))"
+                for (id,) in self._engine.rows(f"SELECT id FROM {undone} ORDER BY id LIMIT 1"):
+                    raise DataError(
+                        f"row {quoted(id)} of {job.name} is bad once its nested rows are in it, and it "
+                        f"can't be left out, because {reader.name}.{name} relies on it",
+                        problems=job.wanted.problems,
+                        hint="Mend that row, or the rows that it nests. Nothing was written.",
+                    )
+
     def _open(self, name: str) -> Rows | RowsOnDemand | None:
         """Return another table as this command will leave it, or None if it isn't loaded."""
         if name in self._written_elsewhere:
@@ -219,7 +246,7 @@ class RelatedTables:
         if job.skipped:
             return bool(job.layout.expiry)
         copies = any(it.lookup or it.nest for it in job.mapping.fields.values())
-        return bool(job.extract) or copies or not reader.merging
+        return bool(job.extract or job.layout.expiry) or copies or not reader.merging
 
     def _stale_parents(self, job: Job, name: str) -> Ids | None:
         """Return the rows whose nested field holds a row that changes, or is about to."""

@@ -46,7 +46,7 @@ from etl.spark.task import checked_plan, write_plan
 from etl.table.catalog import LOST_RECORD, Catalog, Table, TableDamaged
 from etl.table.layout import Layout, is_reshaped, losses
 from etl.table.tracking import lacks_keys, tracked_index_keys
-from etl.table.write import REFRESH, WHOLE, Learned, Outcome, TableWrite, relisting_step
+from etl.table.write import WHOLE, Learned, Outcome, TableWrite, needs_refresh, relisting_step
 from etl.transform.model import Rows
 
 _FRAME = "the DataFrame"
@@ -206,7 +206,7 @@ def _check_shape(stored: Table, layout: Layout, *, overwrite: bool) -> None:
 def _check_append(session: Session, table: Job, options: Options) -> str | None:
     """Apply a merge's guard, and return the loss that `accept_loss` lets pass, if there is one."""
     stored, health = table.stored, table.health
-    if health and health.pending == REFRESH:
+    if health and needs_refresh(health.pending):
         # A merge would refresh every row's lookups, but a task sees only its own rows.
         health = health._replace(pending=WHOLE)
     unfinished = health and health.state == "unfinished" and not health.pending

@@ -28,10 +28,22 @@ WHOLE = "whole"
 """The `pending` mark of a write that only a whole load can finish."""
 
 REFRESH = "refresh"
-"""The `pending` mark of a table whose lookups are about to be refreshed."""
+"""The `pending` mark of a table whose lookups are about to be refreshed. It may stand beside a delta's."""
 
 SetSizes = Mapping[str, int]
 """A number of members for each tracking set, by its key."""
+
+
+def needs_refresh(pending: str | None) -> bool:
+    """Return whether a `pending` mark says that the table's copies may be out of date."""
+    return REFRESH in (pending or "").split()
+
+
+def with_refresh(pending: str | None) -> str:
+    """Return a `pending` mark that asks for a refresh as well."""
+    if not pending:
+        return REFRESH
+    return pending if pending == WHOLE or needs_refresh(pending) else f"{pending} {REFRESH}"
 
 
 class Learned(TypedDict, total=False):

@@ -158,9 +158,7 @@ def check_merge(
         if accept_loss:
             return damage
         raise TableDamaged(name, damage).refusal(mapping)
-    if health.pending == REFRESH:
-        return None
-    if health.pending and set(health.pending.split()) <= set(mark.split()):
+    if health.pending and set(health.pending.split()) <= {*mark.split(), REFRESH}:
         return None
     if health.pending and health.pending != WHOLE:
         loss, remedy = "an earlier delta was stopped half-way", "Load that delta again"
