@@ -303,14 +303,13 @@ class Expression:
         type = _type_of(node)
         if type["id"] in ("DOUBLE", "FLOAT") and not self._floats:
             raise ValueError("would go through floating point; if near is enough, cast an input to DOUBLE")
-        if operator != "OPERATOR_CAST" or type["id"] not in ("DECIMAL", "INTEGER", "BIGINT", "HUGEINT"):
+        if operator != "OPERATOR_CAST":
             return
         [child] = node["children"]
-        if isinstance(text := child.get("value", {}).get("value"), str) and "." in text:
+        is_exact = type["id"] in ("DECIMAL", "INTEGER", "BIGINT", "HUGEINT")
+        if is_exact and isinstance(text := child.get("value", {}).get("value"), str) and "." in text:
             raise ValueError(f"has the number {literal(text)} in quotes, where it would be rounded")
-        # To give two wide numbers one type, DuckDB drops places from one of them.
-        target, source = type.get("type_info") or {}, _type_of(child).get("type_info") or {}
-        if target.get("width") == MOST_SQL_DIGITS and source.get("scale", 0) > target["scale"]:
+        if _drops_places(_type_of(child), type):
             raise ValueError(f"needs more than {MOST_SQL_DIGITS} digits; round() its parts")
 
 
@@ -333,6 +332,17 @@ def _type_of(node: Node) -> Node:
         return {"id": "BOOLEAN"}
     type: Node = node.get("return_type") or node.get("value", {}).get("type") or {"id": ""}
     return type
+
+
+def _drops_places(source: Node, target: Node) -> bool:
+    """Say whether a cast rounds a decimal at any depth, as DuckDB does to give wide numbers one type."""
+    sources, targets = (
+        [it.get("type_info") or {} for it in syntax.descend(type) if "id" in it] for type in (source, target)
+    )
+    return any(
+        after.get("width") == MOST_SQL_DIGITS and before.get("scale", 0) > after["scale"]
+        for before, after in zip(sources, targets, strict=False)
+    )
 
 
 def _sql(tree: Node) -> str:

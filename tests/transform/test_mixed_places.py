@@ -60,6 +60,14 @@ def test_a_row_that_only_padding_would_overflow_is_computed(store, monkeypatch):
     assert {row["id"]: row["x"] for row in store.query("t")} == good
 
 
+def test_the_items_of_a_list_lose_no_places(store):
+    rows = prepare_six("list_transform([1.5, 1], lambda x: x * a)[1]", 40, (0, 1, 2, 3, 9))
+    store.load("t.csv")
+    assert {row["id"]: row["x"] for row in store.query("t")} == {
+        str(n): str(row[0] * Decimal("1.5")) for n, row in enumerate(rows)
+    }
+
+
 def test_try_does_not_hide_a_product_that_fits(store):
     write("t.csv", "id,a\n1,99999999.5\n")
     fields = {"id": {}, "a": {"type": "decimal"}, "c": {"expr": "try(a * a * a)"}}
