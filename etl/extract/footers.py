@@ -39,6 +39,10 @@ _BALANCE = (
     r"|sub-?total\W*$|zwischensumme\W*$)"
 )
 _OPENING = "(?i)opening|beginning|starting"
+_AFTER_BALANCE = (
+    r"(?i)$|\W+($|[0-9]|[a-z]{1,3}\b|from|brought|carried|jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)"
+)
+"""A date or a currency may follow such a label. Another word makes it an entry: `Final balance payment`."""
 _EDGE_ROWS = 5
 """At a table's start or end, so many rows may be a balance with all its cells, or the footer of a list."""
 _GLANCE_COLUMNS = 12
@@ -96,8 +100,7 @@ class Footer:
         )
         for at in range(1, len(rows)):
             text = _lone_text(rows[at])
-            breaks = sum(cell.count("\n") for cell in rows[at - 1] if cell and cells.delimiter)
-            apart = lines[at] > lines[at - 1] + breaks + 1
+            apart = lines[at] > lines[at - 1] + self._breaks_in(rows[at - 1]) + 1
             is_note = re.match(_NOTE, text)
             words = len(text.split())
             long = words >= _SENTENCE_WORDS and len(text) > 2 * (longest or 0) and len(cells.header) > 2
@@ -223,8 +226,10 @@ class Footer:
                 place
                 for place, word in words.items()
                 if not all(rows[place][column] for column in in_all)
-                or not (
-                    len(words) > 2 or re.match(_OPENING, word) or _EDGE_ROWS <= place < count - _EDGE_ROWS
+                or (
+                    len(words) <= 2
+                    and not (re.match(_OPENING, word) or _EDGE_ROWS <= place < count - _EDGE_ROWS)
+                    and _is_bare_balance(rows[place], at)
                 )
             ]
             ends = sorted({*places[:1], *places[-1:]})
@@ -296,24 +301,20 @@ class Footer:
             if any(no_row(f"regexp_matches({column}, {literal(it)})") for it in marks):
                 return True
             is_code = re.search("[0-9]", text) and not (" " in text and no_row(f"contains({column}, ' ')"))
-            return not is_code and no_row(f"NOT regexp_matches({column}, '[0-9]')")
+            return not (is_code or text.islower()) and no_row(f"NOT regexp_matches({column}, '[0-9]')")
 
         def are_set_apart() -> bool:
-            lines = cells.lines([near for place in texts if place for near in (place - 1, place, place + 1)])
-            gaps = [
-                line - above - (below - line) for above, line, below in zip(*[iter(lines)] * 3, strict=True)
-            ]
-            return bool(gaps) and min(gaps) > 0
-
-        def names_its_rows(place: int) -> bool:
-            [below], text = self._rows(place + 1, 1), texts[place]
-            return text in below and text != below[int(column[1:])]
+            places = [place for place in texts if place]
+            lines = cells.lines([near for place in places for near in (place - 1, place, place + 1)])
+            return bool(places) and all(
+                line - above - self._breaks_in(self._rows(place - 1, 1)[0]) > below - line
+                for place, above, line, below in zip(places, *[iter(lines)] * 3, strict=True)
+            )
 
         several = len(texts) > 1 and all(after > place + 1 for place, after in pairwise(texts))
         if (
             (several and 0 in texts and heads_all)
             or (several and all(map(str.isupper, texts.values())) and no_row(f"{column} = upper({column})"))
-            or (several and all(map(names_its_rows, texts)))
             or (cells.tally.passed_over["blank"] and are_set_apart())
         ):
             return [*texts]
@@ -365,6 +366,10 @@ class Footer:
         rows = self.engine.rows(f"SELECT rowid, {names} FROM {self.cells.table} WHERE {wanted}")
         return [row[1:] for row in sorted(rows)]
 
+    def _breaks_in(self, row: Row) -> int:
+        """Count the lines that a row takes after its first."""
+        return sum(cell.count("\n") for cell in row if cell and self.cells.delimiter)
+
     def _is_held(self, row: Row) -> bool:
         parts = [row[int(column[1:])] or "" for column in self.id_columns or ()]
         return any(parts) and self.is_stored(ID_SEPARATOR.join(parts))
@@ -407,6 +412,12 @@ def _number_sql(at: int, mark: str) -> str:
     """Return SQL for the number in a column's cell, read with this decimal mark."""
     digits = f"regexp_replace(regexp_replace(c{at}, '[(−–]', '-'), '[^-0-9{mark}]', '', 'g')"
     return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
+
+
+def _is_bare_balance(row: Row, at: int) -> bool:
+    """Say whether the label in this column names only a balance, and the row has a number for it."""
+    rest = re.sub(_BALANCE, "", row[at] or "")
+    return bool(re.match(_AFTER_BALANCE, rest)) and any(re.search("[0-9]", cell or "") for cell in row)
 
 
 def _lone_text(row: Row) -> str:

@@ -27,7 +27,6 @@ AMONG_ROWS = [
     CODED.format("Vegetables,,\n"),
     CODED.format("Aisle 2,,\n"),
     CODED.format("Vegetables,,\n").replace("B-2,Kale,9", "B-2,,\nB-3,Kale,9").replace("A-1,Apple,3\n", ""),
-    "item,kind\nApple,Fruit\nRoots,\nBeet,Roots\nLeaves,\nKale,Leaves\nCress,Leaves\n",
     "item,qty\nFRUIT,\nApple,3\nPear,4\nVEGETABLES,\nLeek,5\nKale,9\n",
     STOCK + "Total,,21\n" + ITEMS.format(""),
     STOCK + "All items,kg,21\n" + ITEMS.format(""),
@@ -37,6 +36,8 @@ AMONG_ROWS = [
     MONEY + ",Opening balance,,100.00\n" + LEDGER + ",Closing balance,,490.00\n",
     MONEY + "2024-05-01,Balance brought forward,,100.00\n" + LEDGER,
     MONEY + LEDGER + "2024-05-31,Closing Balance as of 31 May,0.00,490.00\n",
+    MONEY + LEDGER + "2024-05-31,Ending balance March 2024,0.00,490.00\n",
+    MONEY + LEDGER + "2024-05-31,Closing balance carried forward,0.00,490.00\n",
     MONEY + LEDGER + "Endsaldo:,490.00,,\n",
 ]
 LOOKALIKES = [
@@ -47,6 +48,11 @@ LOOKALIKES = [
     "film,year\nAlien,1979\nRocky,1976\nDune: Three,\nHeat,1995\nJaws,1975\n",
     "name,phone,city\nAl,,\nBo,555-0101,Oslo\nCy,,\nDi,555-0102,\nEd,,Bern\n",
     MONEY + "2024-05-01,Opening balance,100.00,100.00\n" + LEDGER,
+    MONEY + LEDGER + "2024-05-08,Final balance payment for invoice 1042,-90.00,400.00\n",
+    MONEY + LEDGER + "2024-05-08,Final Balancer Ltd,-90.00,400.00\n",
+    "key,en,de\ncart,Cart,Korb\npay,Pay,Zahlen\ntax,Tax,Steuer\nsub,Subtotal,Zwischensumme\n",
+    "name,parent\nFruit,\nApple,Fruit\nPear,Fruit\nRoots,\nBeet,Roots\nYam,Roots\n",
+    "email,name\nal1@example.org,Al\ninfo@example.org,\ncy3@example.org,Cy\ndi4@example.org,Di\n",
     "day,kind,sum\n" + "".join(f"2024-05-0{n},Closing balance,{n}0\n" for n in range(1, 6)),
 ]
 
@@ -128,6 +134,10 @@ def test_a_row_that_only_resembles_such_a_line_is_loaded(read, content):
 def test_a_written_mapping_loads_such_a_row_too(store, write, content):
     write_mapping(write, content)
     assert store.load(write("t.csv", content)).added == content.count("\n") - 1
+
+
+def test_a_cell_of_several_lines_does_not_set_the_next_row_apart(store, write):
+    assert store.load(write("t.csv", 'name,note\nAl,"a\nb"\nBo,\nCy,x\nDi,y\nEd,z\n\n')).added == 5
 
 
 def test_a_mapping_can_say_that_such_lines_are_rows(cli, write):
