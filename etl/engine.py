@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +24,8 @@ _MOST_EXPECTED = 1000 * _MEGABYTE
 _LEAST_BUDGET = 16 * _MEGABYTE
 _WIDE = 200
 _MOST_AGGREGATES = 1_000
+_LEAST_STACKED = 100
+_LITERAL_OR_COLUMN = re.compile(r"'[^']*'|\b(?:r\.)?([a-z][0-9]+)\b")
 _AMPLE = 20
 _EXCESS_BYTES = 4 * _MEGABYTE
 _MOST_THREADS = 4
@@ -144,8 +146,35 @@ class Engine:
 
         Each takes DuckDB up to 100 KB, and planning them takes time by the square of their number.
         """
-        lots = (items[at : at + _MOST_AGGREGATES] for at in range(0, len(items), _MOST_AGGREGATES))
-        return [value for lot in lots for value in self.rows(f"SELECT {', '.join(lot)} FROM {relation}")[0]]
+        found = self._stacked_aggregates(items, relation) if len(items) > _WIDE else {}
+        rest = [item for item in items if item not in found]
+        for at in range(0, len(rest), _MOST_AGGREGATES):
+            lot = rest[at : at + _MOST_AGGREGATES]
+            found.update(zip(lot, self.rows(f"SELECT {', '.join(lot)} FROM {relation}")[0], strict=True))
+        return [found[item] for item in items]
+
+    def _stacked_aggregates(self, items: Sequence[str], relation: Relation | str) -> dict[str, Any]:
+        """Compute the aggregates that differ only in their columns, by stacking those columns into one.
+
+        That is planned once for all columns, but is slower for each row. So it suits only few rows.
+        """
+        if not 0 < self.count(relation) <= tuning.STACKED_ROWS:
+            return {}
+        described = self._execute(f"FROM {relation} LIMIT 0").description
+        types = {name: str(type) for name, type, *_ in described}
+        groups: dict[tuple[str, ...], dict[str, list[str]]] = {}
+        for item in items:
+            template, columns = _with_slots(item, types)
+            groups.setdefault((template, *(types[column] for column in columns)), {})[item] = columns
+        found: dict[str, Any] = {}
+        for (template, *slots), group in groups.items():
+            if slots and len(group) >= _LEAST_STACKED:
+                lists = enumerate(zip(*group.values(), strict=True))
+                stacks = "".join(f", unnest([{', '.join(columns)}]) AS slot_{n}" for n, columns in lists)
+                stacked = f"(SELECT *, unnest(range({len(group)})) AS item{stacks} FROM {relation})"
+                rows = self.rows(f"SELECT {template} FROM {stacked} GROUP BY item ORDER BY item")
+                found.update(zip(group, (value for (value,) in rows), strict=True))
+        return found
 
     def table(self, stem: str, select: str) -> str:
         """Keep the result of `select` as a table, and return its name."""
@@ -319,6 +348,16 @@ def parse_size(text: str) -> int:
         hint = f"Write at least {_LEAST_BUDGET // _MEGABYTE}MB, as in 800MB or 4GB."
         raise UsageError(f"{quoted(text)} can't be the memory limit", hint=hint)
     return size
+
+
+def _with_slots(sql: str, known: Container[str]) -> tuple[str, list[str]]:
+    """Put slot_0, slot_1, … in place of numbered columns such as f7, and return those columns too."""
+    slots: dict[str, str] = {}
+
+    def slot(found: re.Match[str]) -> str:
+        return slots.setdefault(found[1], f"slot_{len(slots)}") if found[1] in known else found[0]
+
+    return _LITERAL_OR_COLUMN.sub(slot, sql), list(slots)
 
 
 def _keep_freed_memory() -> None:

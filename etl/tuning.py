@@ -38,8 +38,12 @@ EXPRESSION_GROUPS_UNSPLIT = 32
 """Rows with more mixes than this that can't be computed together are tried again in two halves."""
 EXPRESSION_ROWS = 1_000
 """For how many rows of an SQL write, or of its refresh, one query computes an `expr`."""
+STACKED_ROWS = 1_000
+"""Up to this many rows, the same aggregate of hundreds of columns is planned once, on the columns stacked."""
 MOST_JOINS = 12
 """Planning more joins at once, or more queries over one wide subquery, takes longer than copying the rows."""
+SHEET_TEXT_UNCOUNTED = 500_000_000
+"""A sheet's shared strings are counted, in a second pass, if they could add up to more bytes than this."""
 SHEET_CELL_BYTES = 32
 """The least memory that a sheet takes for each cell of its rectangle, and again for each filled cell."""
 FIRST_MEMORY_LIMIT = 400_000_000

@@ -66,3 +66,37 @@ def test_one_changed_column_among_hundreds(store):
     load(0)
     load(1)
     assert store.get("t", "b") == {"id": "b", "c0": 1, **{f"c{n + 1}": n for n in range(299)}}
+
+
+def test_each_of_hundreds_of_columns_keeps_its_own_type_and_changes(store):
+    names = [f"c{n}" for n in range(210)]
+
+    def file(*rows):
+        lines = [["id", *names], *([id, *(odd.get(name, "1") for name in names)] for id, odd in rows)]
+        return write("t.csv", "".join(",".join(line) + "\n" for line in lines))
+
+    store.load(file(("a", {"c7": "1.5"}), ("b", {"c150": "+2"})))
+    assert [name for name in names if store.mappings()["t"].fields[name].type != "int"] == ["c7"]
+    store.load(file(("b", {"c3": "", "c150": "2", "c209": "+9"})), merge=True)
+    assert store.get("t", "b") == {"id": "b", **dict.fromkeys(names, 1), "c3": None, "c150": 2, "c209": 9}
+
+
+@pytest.mark.parametrize("file", ["t.csv", "t.jsonl"])
+def test_long_lists_of_null_markers(store, file):
+    markers = [f"m{n}" for n in range(2_000)]
+    cells = ["m0", "m1999", "m", "m1\x1fm2", "it's", "own7"]
+    if file == "t.csv":
+        write(file, "id,a,b\n" + "".join(f"k{n},{cell},{cell}\n" for n, cell in enumerate(cells)))
+    else:
+        write(
+            file, "".join(json.dumps({"id": f"k{n}", "a": it, "b": it}) + "\n" for n, it in enumerate(cells))
+        )
+    fields = {"id": {}, "a": {}, "b": {"nulls": [f"own{n}" for n in range(50)]}}
+    write(
+        "configs/t.yaml",
+        json.dumps({"table": "t", "id": "id", "nulls": [*markers, "it's"], "fields": fields}),
+    )
+    store.load(file)
+    rows = [store.get("t", f"k{n}") for n in range(len(cells))]
+    assert [row["a"] for row in rows] == [None, None, "m", "m1\x1fm2", None, "own7"]
+    assert [row["b"] for row in rows] == [None, None, "m", "m1\x1fm2", None, None]
