@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from xml.etree import ElementTree
 
+from etl import tuning
+
 Range = tuple[tuple[int, int], tuple[int, int]]
 """The row and column of two corners, counted from 0."""
 
@@ -17,6 +19,8 @@ _UNSAVED_FORMULA = re.compile(
     rb"<(?:\w+:)?c ([^<>]*)>\s*<(?:\w+:)?f\b(?:[^<>]*/>|[^<>]*>[^<>]*</[\w:]+>)\s*"
     rb"(<(?:\w+:)?v\s*/>|<(?:\w+:)?v></[\w:]+>)?\s*</(?:\w+:)?c>"
 )
+_SHARED_STRING = re.compile(rb"<(?:\w+:)?si\b")
+_SHARED_STRING_CELL = re.compile(rb"""t=["']s["'][^<>]*>\s*<[\w:]+>([0-9]{1,9})<""")
 _ODS_TABLE = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 _ODS_VALUE_TYPE = "{urn:oasis:names:tc:opendocument:xmlns:office:1.0}value-type"
 
@@ -29,6 +33,8 @@ class Scan:
     rows: int = 0
     columns: int = 0
     filled: int = 0
+    text: int = 0
+    """The size of the strings that its cells share, of which each gets a copy. 0 if it is surely small."""
     unsaved: dict[int, list[str]] = field(default_factory=dict)
     """In xlsx: for each column that has some, the cells whose formulas have no saved result."""
     merges: list[Range] = field(default_factory=list)
@@ -63,7 +69,19 @@ def scan_xlsx(workbook: Path, name: str) -> Scan:
                 cell = (place[1] + place[2]).decode()
                 scan.unsaved.setdefault(_column_number(place[1]) - 1, []).append(cell)
     scan.columns = max(map(_column_number, letters), default=0)
+    strings = _shared_strings(workbook) if scan.filled else b""
+    if scan.filled * max(map(len, strings.split(b"si>"))) > tuning.SHEET_TEXT_UNCOUNTED:
+        lengths = list(map(len, _SHARED_STRING.split(strings)[1:]))
+        used = (int(it) for block in _sheet_xml(workbook, name) for it in _SHARED_STRING_CELL.findall(block))
+        scan.text = sum(lengths[number] for number in used if number < len(lengths))
     return scan
+
+
+def _shared_strings(workbook: Path) -> bytes:
+    """Return the XML of the strings that an xlsx workbook's cells can share."""
+    with zipfile.ZipFile(workbook) as archive:
+        members = [it for it in archive.namelist() if it.lower().endswith("sharedstrings.xml")]
+        return archive.read(members[0]) if members else b""
 
 
 def scan_ods(workbook: Path) -> dict[str, Scan]:

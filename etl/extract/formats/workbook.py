@@ -10,9 +10,10 @@ import csv
 import dataclasses
 import functools
 import string
+import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -27,6 +28,7 @@ from etl.extract.formats.delimited import GridReader
 from etl.extract.formats.header import Sample, samples
 from etl.extract.formats.sheet_xml import Range, Scan, scan_ods, scan_xlsx
 from etl.extract.formats.text import Dialect, Text
+from etl.extract.formats.xls import scan_xls
 from etl.extract.inputs import ByteInput, WorkFile
 from etl.extract.model import Cells, ReadOptions, Unreadable
 from etl.extract.names import slug, stem
@@ -129,22 +131,38 @@ class WorkbookReader(GridReader):
         is_ods = zipfile.is_zipfile(self._copy) and zipfile.Path(self._copy, "content.xml").exists()
         return scan_ods(self._copy) if is_ods else {}
 
-    def _refuse_too_large(self, scan: Scan) -> None:
-        """Refuse a sheet before the library holds the whole rectangle around its cells."""
-        sparse = scan.area > scan.filled * limits.SPARSE_SHEET_RATIO
-        reaches = f"sheet {quoted(scan.name)} reaches to cell {scan.last_cell}"
-        if scan.area > (most := limits.SPARSE_SHEET_CELLS if sparse else limits.SHEET_CELLS):
-            raise DataError(
-                f"{reaches}, past the limit of {most:,} cells" + " for a sheet that is nearly empty" * sparse,
-                file=self.input.name,
-                hint="Delete the stray cells far from its table, or save it as CSV.",
-            )
-        if (needed := (scan.area + scan.filled) * tuning.SHEET_CELL_BYTES) > self._engine.machine_memory:
+    def _refuse_too_large(self, scans: Collection[Scan]) -> None:
+        """Refuse sheets before the library holds the whole rectangle around the cells of each."""
+        if not scans:
+            return
+        largest = max(scans, key=lambda scan: scan.area)
+        sparse = [scan for scan in scans if scan.area > scan.filled * limits.SPARSE_SHEET_RATIO]
+        for group, most in ((sparse, limits.SPARSE_SHEET_CELLS), (scans, limits.SHEET_CELLS)):
+            if sum(scan.area for scan in group) > most:
+                scan = max(group, key=lambda scan: scan.area)
+                together = "which with the other sheets is " * (scan.area <= most)
+                nearly_empty = " for a sheet that is nearly empty" * (group is sparse)
+                raise DataError(
+                    f"{_reach(scan)}, {together}past the limit of {most:,} cells{nearly_empty}",
+                    file=self.input.name,
+                    hint="Delete the stray cells far from its table, or save it as CSV.",
+                )
+        self._refuse_unpacked(text := sum(scan.text for scan in scans))
+        needed = text + sum(scan.area + scan.filled for scan in scans) * tuning.SHEET_CELL_BYTES
+        if needed > self._engine.machine_memory:
             raise ServerError(
-                f"{reaches}, which takes over {needed // 1_000_000:,} MB of memory, "
+                f"{_reach(largest)}, which takes over {needed // 1_000_000:,} MB of memory, "
                 f"and there are only {self._engine.machine_memory // 1_000_000:,} MB",
                 file=self.input.name,
                 hint="Save it as CSV, which needn't fit in memory, or use a machine with more.",
+            )
+
+    def _refuse_unpacked(self, size: int) -> None:
+        if size > limits.WORKBOOK_BYTES:
+            raise DataError(
+                f"unpacked, it is past the limit of {limits.WORKBOOK_BYTES // 1_000_000:,} MB",
+                file=self.input.name,
+                hint="Save the sheet as CSV.",
             )
 
     @contextlib.contextmanager
@@ -157,19 +175,13 @@ class WorkbookReader(GridReader):
                 file=self.input.name,
                 hint="Install it with `pip install python-calamine`, or save the sheet as CSV.",
             ) from None
-        damage = (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, RuntimeError)
+        damage = (zipfile.BadZipFile, zlib.error, ElementTree.ParseError, struct.error, RuntimeError)
         try:
             if zipfile.is_zipfile(self._copy):
                 with zipfile.ZipFile(self._copy) as archive:
-                    if sum(member.file_size for member in archive.infolist()) > limits.WORKBOOK_BYTES:
-                        raise DataError(
-                            f"unpacked, it is past the limit of {limits.WORKBOOK_BYTES // 1_000_000:,} MB",
-                            file=self.input.name,
-                            hint="Save the sheet as CSV.",
-                        )
+                    self._refuse_unpacked(sum(member.file_size for member in archive.infolist()))
             # The library reads all the sheets of such a workbook as it opens it.
-            for scan in self._ods_sheets.values():
-                self._refuse_too_large(scan)
+            self._refuse_too_large(self._ods_sheets.values() or scan_xls(self._copy))
             with calamine.CalamineWorkbook.from_path(self._copy) as book:
                 yield book
         except (calamine.CalamineError, *damage) as error:
@@ -204,7 +216,7 @@ class WorkbookReader(GridReader):
         chosen: CalamineSheet | None = None
         unsaved: dict[int, list[str]] = {}
         for name in names:
-            self._refuse_too_large(scan := scan_xlsx(self._copy, name))
+            self._refuse_too_large([scan := scan_xlsx(self._copy, name)])
             sheet = book.get_sheet_by_name(name, load_merged_cells=not self._ods_sheets)
             if sheet.width > 1 or (chosen is None and sheet.start):
                 chosen, unsaved = sheet, scan.unsaved
@@ -256,6 +268,10 @@ class WorkbookReader(GridReader):
 
 
 _SHEET_OPTION = option("sheet", placeholder="NAME")
+
+
+def _reach(scan: Scan) -> str:
+    return f"sheet {quoted(scan.name)} reaches to cell {scan.last_cell}"
 
 
 def _copies(merges: list[Range], header: Sequence[str], lines: list[int]) -> dict[tuple[int, int], list[int]]:
