@@ -133,3 +133,13 @@ def test_a_long_integer_among_floats_keeps_its_digits(store):
     create("CREATE TABLE t (id PRIMARY KEY, n); INSERT INTO t VALUES (1, 9007199254740993), (2, 1.5)")
     store.load("shop.db", query="SELECT * FROM t; /* all */", table="t")
     assert [row["n"] for row in store.query("t")] == [9007199254740993, Decimal("1.5")]
+
+
+@pytest.mark.parametrize("size", [8_100_000, 17_000_000])
+def test_a_row_past_the_limit_is_named(store, size):
+    create(f"""
+        CREATE TABLE notes (id INT, body TEXT);
+        INSERT INTO notes VALUES (1, 'two' || char(10) || 'lines'), (2, hex(zeroblob({size // 2}))), (3, 'c');
+    """)
+    with pytest.raises(etl.DataError, match="line 2: the row is longer than the limit of 8 MB"):
+        store.load("shop.db", table="notes")

@@ -65,10 +65,26 @@ class DatabaseReader(TypedReader):
         self._engine.expect(self.input.copy.stat().st_size)
         try:
             cells = super()._read(mapping)
-        except duckdb.InvalidInputException as error:
-            if "line size" not in str(error):
-                raise
-            raise DataError(limits.ROW_TOO_LONG, file=self.input.name, hint="Select less of it.") from None
-        assert cells.tally.total == result.rows
+        except duckdb.InvalidInputException:
+            self._refuse_long_row()
+            raise
+        if cells.tally.total != result.rows:
+            # DuckDB passes over a row that is longer than its buffer, with no error.
+            self._refuse_long_row()
+            raise RuntimeError(f"{cells.tally.total} of the database's {result.rows} rows were read")
         names = dict(zip(result.names, column_names(result.names), strict=True))
         return dataclasses.replace(cells, key=tuple(names[name] for name in result.key if name in names))
+
+    def _refuse_long_row(self) -> None:
+        """Raise DataError for the first row of the copy that is past the limit, if there is one."""
+        number, size, quotes = 1, 0, 0
+        with self.input.copy.open("rb") as file:
+            while line := file.readline(limits.ROW_BYTES):
+                size, quotes = size + len(line), quotes + line.count(b'"')
+                if size >= limits.ROW_BYTES:
+                    hint = "Select less of it."
+                    raise DataError(
+                        limits.ROW_TOO_LONG, file=self.input.name, line=number, hint=hint
+                    ) from None
+                if not quotes % 2:
+                    number, size = number + 1, 0
