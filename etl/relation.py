@@ -6,6 +6,10 @@ A user's names never become SQL identifiers here. Each field has a plain column 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+_MOST_LITERALS = 20
+"""Each literal costs DuckDB some 5 KB, in every column that is tested. More texts than this go in one."""
+_SEPARATOR = "\x1f"
+
 
 def literal(text: str) -> str:
     """Quote `text` as an SQL string."""
@@ -24,6 +28,11 @@ def identifier(name: str) -> str:
 
 def one_of(column: str, values: Iterable[str | int]) -> str:
     """Return the condition that a column has one of these values."""
+    values = list(values)
+    texts = [value for value in values if isinstance(value, str) and _SEPARATOR not in value]
+    if len(texts) == len(values) > _MOST_LITERALS:
+        joined, mark = literal(_SEPARATOR.join(["", *texts, ""])), literal(_SEPARATOR)
+        return f"(contains({joined}, {mark} || {column} || {mark}) AND NOT contains({column}, {mark}))"
     listed = ", ".join(literal(value) if isinstance(value, str) else str(value) for value in values)
     return f"{column} IN ({listed})" if listed else "false"
 

@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from etl.errors import UsageError, quoted, suggestion
+from etl.limits import COLUMNS
 from etl.mapping.faults import Fault, Place, Rules, spelled, table_name_faults, unknown_field_faults
 from etl.mapping.model import CsvOptions, Field, FieldType, InputSpec, Mapping
 from etl.mapping.names import header_key
@@ -20,6 +21,9 @@ from etl.values.times import read_declared
 
 MOST_FIELDS = 3_000
 MOST_INDEXES = 1_000
+MOST_EXPRESSION_WORDS = 30_000
+MOST_MARKER_CHARACTERS = 10_000
+"""In one list of `nulls`, or of the words that mean delete. Every cell is compared with all of them."""
 
 _TYPES_TAKING: dict[str, tuple[FieldType, ...]] = {
     "format": ("date", "datetime"),
@@ -70,6 +74,21 @@ def _size_faults(mapping: Mapping) -> Iterator[Fault]:
         yield Fault.at(("outputs",), f"has over {MOST_INDEXES:,} entries", "List only what is read.")
     if len(mapping.indexes) > MOST_INDEXES:
         yield Fault.at(("indexes",), f"has over {MOST_INDEXES:,} entries", "Index only what you query.")
+    if len(mapping.csv.columns) > COLUMNS:
+        yield Fault.at(("csv", "columns"), f"has over {COLUMNS:,} entries", "No file can have more columns.")
+    for place, text in mapping.expressions.items():
+        if len(re.findall(r"'[^']*'|\w+", text)) > MOST_EXPRESSION_WORDS:
+            hint = "Move a long list into a table, and use `lookup`."
+            yield Fault.at(place, f"has over {MOST_EXPRESSION_WORDS:,} names and values", hint)
+    markers: dict[Place, tuple[str, ...]] = {
+        ("nulls",): mapping.nulls,
+        ("op", "delete"): mapping.op.delete if mapping.op else (),
+        **{("fields", name, "nulls"): field.nulls for name, field in mapping.fields.items()},
+    }
+    for keys, words in markers.items():
+        if sum(map(len, words)) > MOST_MARKER_CHARACTERS:
+            hint = "List only the markers that the files use. To test a pattern, use `expr` or `where`."
+            yield Fault.at(keys, f"has over {MOST_MARKER_CHARACTERS:,} characters", hint)
 
 
 def _text_faults(value: Any, place: Place) -> Iterator[Fault]:

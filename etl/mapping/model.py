@@ -18,7 +18,7 @@ class _Part(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fiel
     pass
 
 
-class Field(_Part, frozen=True):
+class Field(_Part, frozen=True, cache_hash=True):
     """One field of a row: where it comes from, its type and its checks. docs/mapping.md has each key."""
 
     columns: tuple[str, ...] = msgspec.field(default=(), name="from")

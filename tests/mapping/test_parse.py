@@ -237,6 +237,9 @@ LIMITS = {
     "aliases written out": f"nulls: [&a {'x' * 100_000}{', *a' * 50_000}]",
     "nothing above defines it": "a: &a [*a]",
     "over 3,000 entries": "".join(f"  f{n}:\n" for n in range(3_000)),
+    "nulls has over 10,000 characters": f"nulls: [{', '.join(map(str, range(3_000)))}]",
+    "csv.columns has over 2,000": f"csv: {{columns: [{', '.join(map(str, range(2_001)))}]}}",
+    "over 30,000 names and values": f"where: id IN ({', '.join(map(str, range(30_000)))})",
 }
 
 

@@ -16,7 +16,7 @@ from etl.extract.formats.reader import Reader, nested_names
 from etl.extract.model import Cells, Tally, Unreadable
 from etl.mapping.model import FieldType, Mapping
 from etl.mapping.names import find_name
-from etl.relation import identifier, literal
+from etl.relation import identifier, literal, one_of
 
 _MOST_INT_DIGITS = 18
 _BLANK = "".join(f"\\x{{{ord(blank):x}}}" for blank in BLANKS)
@@ -129,9 +129,11 @@ def cleaned_table(
     row = f"concat_ws(chr(1), '', {''.join(f'c{at}, ' for at in free_text)}'')"
     judged = f"(SELECT *, regexp_matches({row}, {literal(_UNTIDY)}) AS untidy FROM {source})"
     cleaned = f"(SELECT {', '.join(items)} FROM {judged})"
-    nulls = ", ".join(map(literal, mapping.nulls if mapping else ()))
+    nulls = mapping.nulls if mapping else ()
     finished = (
-        [f"if({column} IN ({nulls}), NULL, {column}) AS {column}" for column in columns] if nulls else columns
+        [f"if({one_of(column, nulls)}, NULL, {column}) AS {column}" for column in columns]
+        if nulls
+        else columns
     )
     is_blank = f"if(c0 IS NULL, concat({', '.join(columns)}) = '', false)"
     table = engine.table("cells", f"SELECT {', '.join(finished)}, {is_blank} AS blank FROM {cleaned}")
