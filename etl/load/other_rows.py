@@ -12,6 +12,7 @@ from etl.query.equal import having, holds_ids
 from etl.query.model import Query
 from etl.query.search import Search
 from etl.query.snapshot import Snapshot, at_one_instant
+from etl.server.wire import Refusal
 from etl.table.catalog import Catalog, TableDamaged, missing_row
 from etl.table.layout import Layout
 from etl.transform.model import Rows
@@ -46,6 +47,11 @@ def ids_having(catalog: Catalog, table: Layout, texts: Lookup[str, Collection[st
         return at_one_instant(catalog, [table.table], search) if having(table, texts) else None
     except (TableDamaged, ValueError, ArithmeticError):
         # The index has lost a key, or someone has spoiled one of the texts. The rows can still tell.
+        return None
+    except Refusal as refusal:
+        if refusal.code != "WRONGTYPE":
+            raise
+        # Another program has replaced a key of the index. A plan that needs the key names it.
         return None
 
 

@@ -14,7 +14,7 @@ from etl.load.read_back import read_rows
 from etl.load.session import Session
 from etl.query.equal import holds_ids
 from etl.server.writer import Writer
-from etl.table.catalog import Table
+from etl.table.catalog import Table, TableDamaged
 from etl.table.write import relisting_step
 from etl.transform.model import OtherTable, Rows, Wanted
 from etl.transform.recipe import nested_fields
@@ -210,9 +210,14 @@ class RelatedTables:
         job = self._ready(name)
         if not job.wanted.scope:
             return job.rows_afterwards()
-        return RowsOnDemand(
-            self._engine, self._catalog, job.layout, job.rows_afterwards, job.wanted.unfinished
-        )
+
+        def read(ids: str | None) -> Rows:
+            try:
+                return job.rows_afterwards(ids)
+            except TableDamaged as damage:
+                raise (damage.refusal(job.mapping) if job.merging else damage) from None
+
+        return RowsOnDemand(self._engine, self._catalog, job.layout, read, job.wanted.unfinished)
 
     def _stale_rows(self, job: Job, *, draft: bool) -> Ids | None:
         """Return the stored rows that the other tables' changes reach, or None if that could be any row."""

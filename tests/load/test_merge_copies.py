@@ -86,6 +86,21 @@ def test_a_refresh_makes_a_lost_index_key_whole_though_a_row_is_lost_too(store, 
     assert store.status("sales")[0].state == "damaged"
 
 
+def test_a_merge_is_refused_if_another_table_needs_a_row_that_it_has_lost(store, client):
+    load(store, shop=SHOP + NESTING)
+    assert client.delete("sales:q")
+    with pytest.raises(etl.GuardError, match="its row 'q' is missing"):
+        store.load(shops("2,Quay"), sales("p,1,new"), merge=True)
+
+
+def test_a_merge_names_a_related_index_key_that_has_another_type(store, client):
+    load(store)
+    client.set("sales-shop:1", "another program's")
+    with pytest.raises(etl.GuardError, match="needs 1 key of another type") as refused:
+        store.load(shops("1,Quay"), merge=True)
+    assert "sales-shop:1" in str(refused.value)
+
+
 def test_a_merge_that_clears_expired_rows_takes_them_out_of_every_array(store, client):
     write_mappings(SHOP + ", sales: {nest: sales, by: shop, fields: [id]}")
     fields = "{id: {}, shop: {references: shops}, until: {from: note, type: datetime}}"
