@@ -388,7 +388,7 @@ class _Scope:
         if there may be any, and whether a recorded key is missing.
         """
         engine, wanted = self._engine, index.entries_sql(_own_columns(index, self.rows))
-        columns = "part, value, key, member"
+        columns = ", ".join(["part, value, key, member", *map(index.column, index.moving_fields())])
         touched = f"SELECT {columns}, true AS is_wanted FROM {wanted}"
         if not self.all_absent:
             before = index.entries_sql(_own_columns(index, self._before))
@@ -402,11 +402,30 @@ class _Scope:
         ours = _keys_of(index, stored.values.relation("value"))
         # These keys can only be read whole. The other rows that they name keep their entries in them.
         keys = engine.table("keys", f"FROM {ours} SEMI JOIN {touched} USING (key)")
+        if index.required_order_sql() and (settled := self._settled(index, touched, stored.values)):
+            engine.run(f"DELETE FROM {keys} WHERE key IN (SELECT key FROM {settled})")
+            wanted = f"(FROM {wanted} ANTI JOIN {settled} USING (key))"
         kept = f"FROM {index.entries_sql(self._others(index, keys, stored))} SEMI JOIN {keys} USING (key)"
         wanted = f"(FROM {wanted} UNION ALL BY NAME {kept})"
         lost = self._refuse_taken(index)
         lost |= bool(engine.count(f"(FROM {keys} ANTI JOIN {stored.entries.relation()} USING (key))"))
         return stored, wanted, f"SELECT key FROM {keys} EXCEPT SELECT key FROM {wanted}", lost
+
+    def _settled(self, index: Index, touched: str, recorded: Spool) -> str | None:
+        """Return the lists in which no row moves, and that have these rows. Their others needn't be read."""
+        engine = self._engine
+        entries = (
+            f"(SELECT * EXCLUDE (is_wanted), count(DISTINCT is_wanted) AS sides FROM {touched} GROUP BY ALL)"
+        )
+        is_same = f"sides = 2 AND (part, value) IN (SELECT (part, value) FROM {recorded.relation('value')})"
+        keys, count = engine.counted_table(
+            "unmoved", f"SELECT part, key FROM {entries} GROUP BY part, key HAVING bool_and({is_same})"
+        )
+        if not count:
+            return None
+        _read_whole(self._target, index, keys, found := StoredIndex(recorded, Spool(engine)))
+        lacking = f"SELECT key FROM {touched} ANTI JOIN {found.entries.relation()} USING (key, member)"
+        return engine.table("settled", f"SELECT key FROM {keys} EXCEPT {lacking}")
 
     def _values_in(self, entries: str) -> TextPages:
         return listed(self._engine, f"(SELECT DISTINCT part, value FROM {entries})", "value")

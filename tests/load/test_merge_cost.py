@@ -146,3 +146,18 @@ def test_a_merge_finds_the_rows_that_share_an_entry_by_an_index(store, client, o
     rows[:3] = delta = [row | {"tag": "new"} for row in rows[:3]]
     assert commands_of(client, lambda: store.load(delta, mapping=mapping, merge=True)) < 600
     assert store.verify(rows, mapping=mapping).equal
+
+
+def test_a_merge_reads_the_rows_of_a_list_only_if_one_moves_or_is_missing(store, client):
+    mapping = {"table": "t", "id": "id", "fields": {"id": {}, "kind": {}, "day": {}, "price": {}}}
+    mapping["indexes"] = {"kind": {"field": "kind", "type": "list", "order": "day"}}
+    rows = [
+        {"id": f"r{n}", "kind": "abc"[min(n // 2, 2)], "day": f"d{n}", "price": "1"} for n in range(2_000)
+    ]
+    store.load(rows, mapping=mapping)
+    client.lrem("t-kind:b", 0, "r2")
+    rows[0]["day"] = "d9"
+    rows[:6] = delta = [row | {"price": "2"} for row in rows[:6]]
+    assert commands_of(client, lambda: store.load(delta, mapping=mapping, merge=True)) < 600
+    assert [client.lrange(f"t-kind:{it}", 0, -1) for it in "ab"] == [["r1", "r0"], ["r2", "r3"]]
+    assert store.verify(rows, mapping=mapping).equal
