@@ -11,6 +11,7 @@ import pytest
 import trustme
 
 import etl
+from etl import tuning
 from tests.support.file_servers import WebServer
 
 CSV = b"id,name\n1,tea\n9,jam\n"
@@ -239,6 +240,36 @@ def test_the_first_part_that_fails_is_named(loaded, configure, fails, web):
     put_parts(web, lambda n, body: answer(body, status=200 if n < 2 else 404))
     configure(f"input: {web.url}/items-*.csv", "files: parts")
     assert "items-2.csv" in fails(1, "404", "--all").stderr
+
+
+def test_a_server_that_turns_away_parallel_requests_is_asked_in_turn(configure, store, web):
+    def busy_at_first(n, body):
+        return [answer(b"", 503)] * tuning.FETCH_ATTEMPTS + [body] if n == 2 else body
+
+    put_parts(web, busy_at_first)
+    configure(f"input: {web.url}/items-*.csv", "files: parts")
+    assert store.load(all=True).added == 4
+
+
+def test_a_part_that_fails_stops_the_other_downloads(loaded, configure, fails, web):
+    hung_up = threading.Event()
+
+    def endless(handler):
+        handler.reply(Content_Length=10**9)
+        try:
+            for _ in range(2_000):
+                handler.wfile.write(b"x")
+                time.sleep(0.01)
+        except OSError:
+            hung_up.set()
+
+    started = threading.Event()
+    put_parts(web, lambda _, body: body)
+    web.pages["/items-0.csv"] = lambda it: (started.wait(20), it.reply(status=404))
+    web.pages["/items-1.csv"] = lambda it: (started.set(), endless(it))
+    configure(f"input: {web.url}/items-*.csv", "files: parts")
+    assert "items-0.csv" in fails(1, "404", "--all").stderr
+    assert hung_up.wait(20)
 
 
 def test_the_same_etag_of_another_file_is_another_version(configure, store, web):

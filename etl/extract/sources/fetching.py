@@ -17,7 +17,7 @@ from etl.engine import Engine
 from etl.errors import EtlError, FetchError, GuardError, UsageError, option
 from etl.extract import names
 from etl.extract.inputs import ByteInput, Pipe
-from etl.extract.parallel import is_helper
+from etl.extract.parallel import is_helper, shared_stop
 from etl.extract.sources.secrets import has_stray_login, hidden, shown, with_names
 from etl.mapping.model import Mapping
 from etl.progress import Advance, Progress
@@ -39,13 +39,14 @@ class Watch:
 
     def __init__(self, advance: Advance) -> None:
         self._advance = advance
+        self._shared_stop = shared_stop.get()
         self.heard_at = time.monotonic()
         self.stopped = False
         self.on_stop: Callable[[], object] = lambda: None
         """The work sets this to whatever ends its wait."""
 
     def advance(self, amount: int) -> None:
-        if self.stopped:
+        if self.stopped or (self._shared_stop and self._shared_stop.is_set()):
             raise FetchError("it was stopped")
         self.heard_at = time.monotonic()
         self._advance(amount)
@@ -137,11 +138,13 @@ class Fetcher:
 
 def retrying(attempt: Callable[[], T]) -> T:
     """Call `attempt` until it meets no passing fault, a few times at most."""
-    backoff = Backoff(first=tuning.FETCH_PAUSE_SECONDS, longest=8 * tuning.FETCH_PAUSE_SECONDS)
+    pause, stop = tuning.FETCH_PAUSE_SECONDS, shared_stop.get()
+    backoff = Backoff(first=pause, longest=8 * pause, stop=stop)
     for _ in range(tuning.FETCH_ATTEMPTS - 1):
         with suppress(PassingFault):
             return attempt()
-        backoff.wait()
+        if not backoff.wait():
+            raise FetchError("it was stopped")
     return attempt()
 
 
