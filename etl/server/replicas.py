@@ -49,7 +49,7 @@ def confirm_write(
         return
     server.topology.check_primary(node, 0)
     # Such a primary may be on the losing side of a split network, where it takes writes until that heals.
-    if not replicas and server.topology.may_be_cut_off and _waited(server, node, wire, 1):
+    if not replicas and server.topology.may_be_cut_off and _waited(server, node, wire, 1, cut_off=True):
         return
     if replicas == 0:
         return
@@ -66,8 +66,8 @@ def confirm_write(
         raise _unconfirmed(node, replicas - left)
 
 
-def _waited(server: Server, node: Node, wire: Wire, replicas: int) -> bool:
-    """Wait for the replicas, and return False if the server has no WAIT.
+def _waited(server: Server, node: Node, wire: Wire, replicas: int, *, cut_off: bool = False) -> bool:
+    """Wait for the replicas. Return False if the server has no WAIT, or once it no longer seems `cut_off`.
 
     A replica that has been promoted never answers, so it waits in slices and looks for a failover after each.
     """
@@ -80,6 +80,9 @@ def _waited(server: Server, node: Node, wire: Wire, replicas: int) -> bool:
         server.topology.check_primary(node, confirmed)
         if confirmed >= replicas:
             return True
+        # Just after a failover, most Sentinels still watch the old primary.
+        if cut_off and not server.topology.may_be_cut_off:
+            return False
         if time.monotonic() >= deadline:
             raise _unconfirmed(node, replicas - confirmed)
 

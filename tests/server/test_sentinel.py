@@ -287,3 +287,20 @@ def test_a_write_that_no_replica_has_needs_most_sentinels(cli, lost, exit_code):
             bool(exit_code),
             "5",
         )
+
+
+def test_such_a_write_waits_only_until_most_sentinels_are_back():
+    with SentinelGroup(replicas=1, sentinels=3) as group, ThreadPoolExecutor() as pool:
+        wait_until(lambda: all(it.state()["num-other-sentinels"] == "2" for it in group.sentinels))
+        with etl.connect(group.url) as store:
+            load_counters(store)
+            group.replicas[0].kill()
+            wait_until(lambda: group.client.info("replication")["connected_slaves"] == 0)
+            for sentinel in group.sentinels[1:]:
+                sentinel.client.execute_command("ACL", "SETUSER", "default", "-sentinel")
+            group.client.config_resetstat()
+            put = pool.submit(store.put, "counters", {"id": 1, "n": 5})
+            wait_until(lambda: "cmdstat_wait" in group.client.info("commandstats"))
+            group.sentinels[1].client.execute_command("ACL", "SETUSER", "default", "+sentinel")
+            put.result()
+        assert group.client.hget("counters:1", "n") == "5"
