@@ -10,7 +10,7 @@ from pathlib import Path
 
 from etl import limits, tuning
 from etl.engine import Engine
-from etl.relation import literal
+from etl.relation import literal, one_of
 
 END_SQL = "chr(0) || '\"' || chr(0)"
 """The first cell of a part's last line, which is no row. No file holds a NUL."""
@@ -103,7 +103,7 @@ class Survey:
         cell = f"nfc_normalize({trimmed})" if any(map(_may_change, self._unusual)) else trimmed
         if not nulls:
             return cell
-        return f"CASE WHEN {cell} IN ({', '.join(map(literal, nulls))}) THEN NULL ELSE {cell} END"
+        return f"CASE WHEN {one_of(cell, nulls)} THEN NULL ELSE {cell} END"
 
 
 def _may_change(character: str) -> bool:
