@@ -107,7 +107,7 @@ class IndexDiff:
     stale_values: str | None = None
     """`part` and `value` of the recorded values that no row will have."""
     lost_keys: bool = False
-    """A merge touches a key that is recorded but missing."""
+    """A merge touches a key that is recorded but missing, or a list that names a missing row."""
 
 
 class Differ:
@@ -385,7 +385,7 @@ class _Scope:
         """Read an index back.
 
         Return what is stored, the entries wanted in its place, a query for the keys that will be left empty
-        if there may be any, and whether a recorded key is missing.
+        if there may be any, and whether a recorded key, or a row that a list names, is missing.
         """
         engine, wanted = self._engine, index.entries_sql(_own_columns(index, self.rows))
         columns = ", ".join(["part, value, key, member", *map(index.column, index.moving_fields())])
@@ -405,9 +405,12 @@ class _Scope:
         if index.required_order_sql() and (settled := self._settled(index, touched, stored.values)):
             engine.run(f"DELETE FROM {keys} WHERE key IN (SELECT key FROM {settled})")
             wanted = f"(FROM {wanted} ANTI JOIN {settled} USING (key))"
-        kept = f"FROM {index.entries_sql(self._others(index, keys, stored))} SEMI JOIN {keys} USING (key)"
+        missing: list[str] = []
+        others = self._others(index, keys, stored, missing)
+        kept = f"FROM {index.entries_sql(others)} SEMI JOIN {keys} USING (key)"
         wanted = f"(FROM {wanted} UNION ALL BY NAME {kept})"
-        lost = self._refuse_taken(index)
+        # A key that was written without a lost row would hide that loss from queries.
+        lost = self._refuse_taken(index) or bool(missing)
         lost |= bool(engine.count(f"(FROM {keys} ANTI JOIN {stored.entries.relation()} USING (key))"))
         return stored, wanted, f"SELECT key FROM {keys} EXCEPT SELECT key FROM {wanted}", lost
 
@@ -488,14 +491,14 @@ class _Scope:
             emptied += [[key.name] for key in keys if left.get(key.name) == 0 and not key.is_wanted]
         return stored, f"FROM {engine.table_of('emptied', ['key'], [emptied])}" if emptied else None, lost
 
-    def _others(self, index: Index, keys: str, stored: StoredIndex) -> str:
+    def _others(self, index: Index, keys: str, stored: StoredIndex, missing: list[str] | None = None) -> str:
         """Read some keys whole into `stored`, and return the stored rows outside the merge that they name."""
         target = self._target
         _read_whole(target, index, keys, stored)
         named = f"(SELECT {index.id_sql()} AS id FROM {stored.entries.relation()})"
         outside = f"(FROM {named} ANTI JOIN {self._ids} USING (id))"
-        rows = read_rows(self._engine, target.server, target.layout, outside, remains=True).relation
-        return self._narrowed(target.with_rows(rows))
+        rows = read_rows(self._engine, target.server, target.layout, outside, missing=missing, remains=True)
+        return self._narrowed(target.with_rows(rows.relation))
 
     def _refuse_taken(self, index: Index) -> bool:
         """Raise DataError if a row claims a value that a row outside the merge has, in any partition.

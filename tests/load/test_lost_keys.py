@@ -280,6 +280,18 @@ class TestMerges:
         assert cli("load", delta, "--table", "items").exit_code == 0
         assert dump(client) == expected_keys(make_rows(1))
 
+    def test_a_merge_does_not_take_an_evicted_row_out_of_a_list(self, store, client):
+        mapping = {"table": "t", "id": "id", "fields": {"id": {}, "kind": {}}}
+        mapping["indexes"] = {"kind": {"field": "kind", "type": "list"}}
+        store.load([{"id": id, "kind": "k"} for id in "ab"], mapping=mapping)
+        assert client.delete("t:b")
+        delta = [{"id": "c", "kind": "k"}]
+        with pytest.raises(etl.GuardError, match="row 'b' is missing"):
+            store.load(delta, mapping=mapping, merge=True)
+        assert client.lrange("t-kind:k", 0, -1) == ["a", "b"]
+        store.load(delta, mapping=mapping, merge=True, accept_loss=True)
+        assert client.lrange("t-kind:k", 0, -1) == ["a", "c"]
+
     @on_both
     def test_a_merge_into_an_evicted_row_is_refused_until_the_loss_is_accepted(self, loaded, client, server):
         client.delete(*client.scan_iter("*item:3"), *client.scan_iter("*item:4"))
