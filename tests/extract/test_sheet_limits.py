@@ -119,6 +119,15 @@ def test_the_sheets_of_an_xls_file_count_together(cli):
     assert result.exit_code == 3 and "with the other sheets is past the limit" in result.stderr
 
 
+@pytest.mark.parametrize(("at", "byte"), [(30, 40), (31, 255), (48, 99)])
+def test_an_xls_file_with_a_damaged_head(cli, at, byte):
+    data = bytearray(Path(xls(TABLE)).read_bytes())
+    data[at] = byte
+    Path("t.xls").write_bytes(data)
+    result = cli("load", "t.xls")
+    assert result.exit_code == 3 and "can't be read as a spreadsheet" in result.stderr
+
+
 @pytest.mark.parametrize("saved", [xlsx_with_shared_strings, xls])
 def test_a_shared_string_counts_for_each_cell_that_has_it(cli, client, saved, monkeypatch):
     monkeypatch.setattr(limits, "WORKBOOK_BYTES", 1_000_000)

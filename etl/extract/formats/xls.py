@@ -5,16 +5,12 @@ Such a file is a small file system (a compound file), with one stream of records
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from etl.extract.formats.sheet_xml import Scan
+import olefile
 
-_SIGNATURE = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
-_ENTRY = struct.Struct("<64sH50xII4x")
-"""A stream's name, the name's length, its first sector and its size."""
-_SMALL_STREAM_BYTES = 4096
-_SMALL_SECTOR_BYTES = 64
+from etl.extract.formats.sheet_xml import Scan
 
 _END, _PASSWORD, _CONTINUE, _SHEET, _NUMBERS, _STRINGS, _STRING_CELL = 0xA, 0x2F, 0x3C, 0x85, 0xBD, 0xFC, 0xFD
 _CELLS = {0x06, 0xD6, 0x203, 0x204, 0x205, 0x27E, _NUMBERS, _STRING_CELL}
@@ -22,10 +18,14 @@ _CELLS = {0x06, 0xD6, 0x203, 0x204, 0x205, 0x27E, _NUMBERS, _STRING_CELL}
 
 def scan_xls(workbook: Path) -> list[Scan]:
     """Scan every sheet. Another kind of workbook has none. A damaged one may raise struct.error."""
-    with workbook.open("rb") as file:
-        if file.read(len(_SIGNATURE)) != _SIGNATURE:
-            return []
-    stream = _workbook_stream(workbook.read_bytes())
+    if not olefile.isOleFile(str(workbook)):
+        return []
+    try:
+        with olefile.OleFileIO(str(workbook)) as file:
+            name = next(filter(file.exists, ("Workbook", "Book")), None)
+            stream = file.openstream(name).read() if name else b""
+    except (olefile.olefile.OleFileError, ValueError, OverflowError, MemoryError) as error:
+        raise struct.error("its list of parts is damaged") from error
     sheets, strings, last = [], [], 0
     for kind, body in _records(stream, 0):
         last = last if kind == _CONTINUE else kind
@@ -84,39 +84,3 @@ def _string_lengths(bodies: list[bytes]) -> Iterator[int]:
         while (room := (end - at) >> (flags & 1)) < length and end < len(whole):
             at, length, flags, end = end + 1, length - room, whole[end], next(filter(end.__lt__, ends))
         at += (length << (flags & 1)) + extras
-
-
-def _workbook_stream(file: bytes) -> bytes:
-    shift, directory, small_table, more = struct.unpack_from("<H16xI8xI4xI", file, 30)
-    size = 1 << min(max(shift, 9), 12)
-    sectors = file[size:]
-    # The header lists the first sectors of the table. Each further list ends with the next one's place.
-    places = list(_numbers(file[76:512]))
-    while more * size < len(sectors) and len(places) * size <= len(file) + 109 * size:
-        *listed, more = _numbers(sectors[more * size : (more + 1) * size].ljust(size, b"\xff"))
-        places += listed
-    table = _numbers(b"".join(sectors[place * size : (place + 1) * size] for place in places))
-    listing = _chain(sectors, size, table, directory)
-    entries = [_ENTRY.unpack_from(listing, at) for at in range(0, len(listing), _ENTRY.size)]
-    streams = {name[: length - 2].decode("utf-16-le", "replace"): rest for name, length, *rest in entries}
-    first, length = streams.get("Workbook") or streams.get("Book") or (0, 0)
-    if 0 < length < _SMALL_STREAM_BYTES:
-        table, sectors = (
-            _numbers(_chain(sectors, size, table, small_table)),
-            _chain(sectors, size, table, entries[0][2]),
-        )
-        size = _SMALL_SECTOR_BYTES
-    return _chain(sectors, size, table, first)[:length]
-
-
-def _chain(sectors: bytes, size: int, table: Sequence[int], place: int) -> bytes:
-    """Join the sectors that follow each other from `place`. The table gives each sector's next."""
-    parts: dict[int, bytes] = {}
-    while place < len(table) and place not in parts:
-        parts[place] = sectors[place * size : (place + 1) * size]
-        place = table[place]
-    return b"".join(parts.values())
-
-
-def _numbers(data: bytes) -> tuple[int, ...]:
-    return struct.unpack_from(f"<{len(data) // 4}I", data)
