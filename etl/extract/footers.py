@@ -24,6 +24,7 @@ _TOTAL = r"(?i)((grand|overall) )?(totals?|totale|totaal|sum|summe|gesamt(summe)
 _TOTAL_WORD = r"(?i)\b((sub)?totals?|totale|totaal|sum|(zwischen|gesamt)?summe|(ins)?gesamt)\b"
 _FEWEST_ROWS = 3
 """With fewer rows above it, a number is their sum by chance too often."""
+_LARGE_SUM_DIGITS = 4
 _AMOUNT = r"\D{0,4}[0-9][0-9.,'’\s]*\D{0,4}"
 _NOTE = (
     r"(?i)\W*((data )?sources?|(foot)?notes?|disclaimer|legend|quelle|hinweis|fuente|nota) ?[0-9]* ?:"
@@ -39,16 +40,26 @@ _BALANCE = (
     r"|sub-?total\W*$|zwischensumme\W*$)"
 )
 _OPENING = "(?i)opening|beginning|starting"
-_AFTER_BALANCE = (
-    r"(?i)$|\W+($|[0-9]|[a-z]{1,3}\b|from|brought|carried|jan|feb|mar|apr|jun|jul|aug|sep|oct|nov|dec)"
+_MONTH = (
+    r"jan(uary?)?|feb(ruary?)?|mar(ch)?|märz|apr(il)?|ma[iy]|jun[ei]?|jul[iy]?|aug(ust)?|sep(t|tember)?"
+    r"|o[ck]t(ober)?|(nov|de[cz])(ember)?"
 )
-"""A date or a currency may follow such a label. Another word makes it an entry: `Final balance payment`."""
+_AFTER_BALANCE = (
+    r"$|\W+($|[0-9]|[A-Z]{3}\b"
+    rf"|(?i:as|at|on|of|for|in|from|per|am|zum|vom|au|al|[bc]/[fd]|brought|carried|{_MONTH})\b)"
+)
+"""A date or a currency may follow such a label. Another word makes it an entry: `Final balance due`."""
 _EDGE_ROWS = 5
 """At a table's start or end, so many rows may be a balance with all its cells, or the footer of a list."""
 _GLANCE_COLUMNS = 12
 _SAMPLE_ROWS = 1000
-_HEADING_MARKS = (r":$", r"^([-=*#~_>]+ |[-=*#~_>]{2}|\[.*\]$|\*.*\*$)")
-"""Punctuation that marks a heading, where no row has it in the same column."""
+_SURE = 2
+"""A real row shows one sign of a heading or a balance now and then, but seldom two."""
+_HEADING_MARKS = {r"..:$": _SURE, r"^([-=*#~_>]+ |[-=*#~>]{2}|___|\*.*\*$)": _SURE, r"^\[.*\]$": 1}
+"""Punctuation that marks a heading where no row has it in the same column, and how many signs it is worth."""
+_LONGEST_ACRONYM = 4
+_ORDERED_ROWS = 6
+"""Fewer rows are in the order of the alphabet by chance too often."""
 _MOST_NOTES = 100
 _SENTENCE_WORDS = 8
 
@@ -65,6 +76,8 @@ class Footer:
     skip: str | None
     """The pattern that is in use already, which a hint must keep."""
     inferred: bool
+    loaded: bool
+    """The table has been loaded before, so this load may be one that nobody watches."""
     filtered: bool
     """The mapping has a `where`, which may be how its author leaves such lines out."""
     only_rows: bool
@@ -196,14 +209,20 @@ class Footer:
         unlabelled = not row[0] and 0 < len(amounts) == len(filled)
         if not (labels or unlabelled) or self._is_held(row):
             return
+        is_plain = any(re.fullmatch(_TOTAL, filled[at]) for at in labels)
         # Adding up a long column is slow, so it takes a plain label or a number that stands out.
-        is_likely = self.cells.count <= _SAMPLE_ROWS or any(re.fullmatch(_TOTAL, filled[at]) for at in labels)
-        if any((is_likely or self._is_largest(at)) and self._adds_up(at, "rowid = 0") for at in amounts):
+        is_likely = is_plain or self.cells.count <= _SAMPLE_ROWS
+        sums = [
+            at for at in amounts if (is_likely or self._is_largest(at)) and self._adds_up(at, "rowid = 0")
+        ]
+        if sums:
             at = [*labels, *amounts][0]
             start = [cell or "" for cell in row[:at]] if unlabelled else [None] * at
             pattern = cells_pattern([*start, filled[at]], self.cells.delimiter)
             message = f"the first row, {quoted(filled[at])}, looks like the total of the rows below it"
-            self._question([0], message, "a total", pattern)
+            # A few small numbers can add up by chance.
+            is_large = any(len(re.findall("[0-9]", filled[at])) >= _LARGE_SUM_DIGITS for at in sums)
+            self._question([0], message, "a total", pattern, sure=is_plain or is_large or len(sums) > 1)
 
     def _question_balances(self) -> None:
         """Question lines such as `Closing balance` or `Subtotal` among the first and the last rows."""
@@ -219,25 +238,14 @@ class Footer:
             words = {place: it[1] for place, row in rows.items() if (it := re.match(_BALANCE, row[at] or ""))}
             if not 0 < len(words) * 2 <= len(rows):
                 continue
-            plain = [row for place, row in rows.items() if place not in words]
-            in_all = [column for column in range(columns) if all(row[column] for row in plain)]
-            # A ledger's first entry is often an opening balance, and a kind of entry recurs.
-            places = [
-                place
-                for place, word in words.items()
-                if not all(rows[place][column] for column in in_all)
-                or (
-                    len(words) <= 2
-                    and not (re.match(_OPENING, word) or _EDGE_ROWS <= place < count - _EDGE_ROWS)
-                    and _is_bare_balance(rows[place], at)
-                )
-            ]
+            signs = _balance_signs(rows, words, at, count)
+            places = [place for place in signs if signs[place]]
             ends = sorted({*places[:1], *places[-1:]})
             if places := [place for place in ends if not self._is_held(self._rows(place, 1)[0])]:
                 label = quoted(rows[places[0]][at] or "")
                 message = f"{label} looks like a balance or a subtotal, but may be a row"
                 pattern = self._words_pattern(at, sorted({re.sub(r"\W+$", "", it) for it in words.values()}))
-                self._question(places, message, "one", pattern)
+                self._question(places, message, "one", pattern, sure=any(signs[it] >= _SURE for it in places))
 
     def _question_headings(self) -> None:
         """Question the rows with just one cell, if they seem to head sections and not to lack values."""
@@ -275,7 +283,8 @@ class Footer:
         if not (in_all := in_all - {at}):
             return
         heads_all = len(in_all) > 1 and len(texts) == len(rows)
-        headings = self._headings(texts, f"c{at}", is_lone, heads_all=heads_all)
+        signs = self._heading_signs(texts, at, is_lone, heads_all=heads_all)
+        headings = [place for place in signs if signs[place] > 0]
         if len(headings) * 2 < len(rows) or any(self._is_held(rows[place]) for place in headings):
             return
         mark = delimiter_pattern(cells.delimiter)
@@ -284,11 +293,13 @@ class Footer:
             pattern = "|".join(dict.fromkeys(self._note_pattern(rows[place]) for place in headings))
         label = quoted(texts[headings[0]])
         message = f"{label} looks like the heading of a section, but may be a row with one cell"
-        self._question(headings, message, "a heading", pattern)
+        self._question(headings, message, "a heading", pattern, sure=max(signs.values()) >= _SURE)
 
-    def _headings(self, texts: dict[int, str], column: str, is_lone: str, *, heads_all: bool) -> list[int]:
-        """List the places of the lone cells that have a sign of a heading."""
-        cells = self.cells
+    def _heading_signs(
+        self, texts: dict[int, str], at: int, is_lone: str, *, heads_all: bool
+    ) -> dict[int, int]:
+        """Count each lone cell's signs of a heading, less the signs that such cells are rows."""
+        cells, column = self.cells, f"c{at}"
 
         @functools.cache
         def no_row(condition: str) -> bool:
@@ -296,12 +307,33 @@ class Footer:
                 f"SELECT 1 FROM {cells.table} WHERE {condition} AND NOT ({is_lone}) LIMIT 1"
             )
 
-        def stands_out(text: str) -> bool:
-            marks = [it for it in _HEADING_MARKS if re.search(it, text)]
-            if any(no_row(f"regexp_matches({column}, {literal(it)})") for it in marks):
+        def no_cell(pattern: str) -> bool:
+            return no_row(f"regexp_matches({column}, {literal(pattern)})")
+
+        def are_codes() -> bool:
+            return no_cell("^[^0-9]*$")
+
+        def is_title(text: str) -> bool:
+            if text.islower() or re.search(r"\w[@_]\w|://", text):
+                return False
+            if not (re.search("[0-9]", text) and are_codes()):
                 return True
-            is_code = re.search("[0-9]", text) and not (" " in text and no_row(f"contains({column}, ' ')"))
-            return not (is_code or text.islower()) and no_row(f"NOT regexp_matches({column}, '[0-9]')")
+            return (" " in text and no_cell(" ")) or (text[:3].isalpha() and no_cell(r"^\pL"))
+
+        def own_signs(text: str) -> int:
+            marks = [worth for it, worth in _HEADING_MARKS.items() if re.search(it, text) and no_cell(it)]
+            # Names such as `Room 101` have digits too, but a name without them is nothing new there.
+            among_codes = is_title(text) and are_codes() and no_cell(r"^\pL+ ")
+            return max(marks, default=0) + among_codes
+
+        def are_parents() -> bool:
+            others = [f"c{it}" for it in range(min(len(cells.header), _GLANCE_COLUMNS)) if it != at]
+            names = sorted({*texts.values()})
+            return not no_row(f"({' OR '.join(one_of(other, names) for other in others)})")
+
+        def are_in_order() -> bool:
+            names = [(row[at] or "").casefold() for row in self._rows(0, columns=at + 1)]
+            return len(names) >= _ORDERED_ROWS and names == sorted(names)
 
         def are_set_apart() -> bool:
             places = [place for place in texts if place]
@@ -311,18 +343,29 @@ class Footer:
                 for place, above, line, below in zip(places, *[iter(lines)] * 3, strict=True)
             )
 
+        titles = [*texts.values()]
         several = len(texts) > 1 and all(after > place + 1 for place, after in pairwise(texts))
-        if (
-            (several and 0 in texts and heads_all)
-            or (several and all(map(str.isupper, texts.values())) and no_row(f"{column} = upper({column})"))
-            or (cells.tally.passed_over["blank"] and are_set_apart())
-        ):
-            return [*texts]
-        return [place for place, text in texts.items() if stands_out(text)]
+        several = several and all(map(is_title, titles))
+        in_capitals = all(map(str.isupper, titles)) and max(map(len, titles)) > _LONGEST_ACRONYM
+        shared = (
+            (several and 0 in texts and heads_all and not are_in_order())
+            + (several and in_capitals and no_row(f"{column} = upper({column})"))
+            + (cells.tally.passed_over["blank"] > 0 and are_set_apart())
+        )
+        signs = {place: shared + own_signs(text) for place, text in texts.items()}
+        if any(signs.values()) and are_parents():
+            return {place: count - 1 for place, count in signs.items()}
+        return signs
 
-    def _question(self, places: Sequence[int], message: str, what: str, pattern: str) -> None:
-        """Stop at these rows. With a written mapping, wait to see if it rejects them or leaves them out."""
+    def _question(self, places: Sequence[int], message: str, what: str, pattern: str, *, sure: bool) -> None:
+        """Stop at these rows. With a written mapping, wait to see if it rejects them or leaves them out.
+
+        Unless the signs are `sure`, a table that has been loaded before gets only a note.
+        """
         cells = self.cells
+        if self.loaded and not sure:
+            self.notes.append(f"{cells.file}: line {cells.lines(places[:1])[0]}: {message}")
+            return
         mapping = "a mapping that `etl init FILE` writes" if self.inferred else "the mapping"
         keep = f"add `csv: {{only_rows: true}}` to {mapping}"
         doubt = Doubt(places, lambda: self._doubt(message, cells.lines(places[:1])[0], what, pattern, keep))
@@ -341,6 +384,8 @@ class Footer:
 
     def _adds_up(self, at: int, is_sum: str, left_out: str = "false") -> bool:
         """Say whether some rows' cells are the sum of the others in a column, with either decimal mark."""
+        if self.id_columns == [f"c{at}"]:
+            return False
         for mark in ".,":
             [(total, above, terms)] = self.engine.rows(
                 "SELECT fsum(n) FILTER (is_sum), fsum(n) FILTER (NOT is_sum), "
@@ -414,10 +459,35 @@ def _number_sql(at: int, mark: str) -> str:
     return f"try_cast(replace({digits}, ',', '.') AS DOUBLE)"
 
 
-def _is_bare_balance(row: Row, at: int) -> bool:
-    """Say whether the label in this column names only a balance, and the row has a number for it."""
-    rest = re.sub(_BALANCE, "", row[at] or "")
-    return bool(re.match(_AFTER_BALANCE, rest)) and any(re.search("[0-9]", cell or "") for cell in row)
+def _balance_signs(rows: dict[int, Row], words: dict[int, str], at: int, count: int) -> dict[int, int]:
+    """Count the signs of a balance in the rows whose column `at` starts with these words, of `count` rows."""
+    plain = [row for place, row in rows.items() if place not in words]
+    in_all = [column for column, cells in enumerate(zip(*plain, strict=True)) if all(cells)]
+    fewest = min(map(_count_numbers, plain))
+
+    def signs(place: int, word: str) -> int:
+        row, is_opening = rows[place], re.match(_OPENING, word)
+        is_bare = re.match(_AFTER_BALANCE, re.sub(_BALANCE, "", row[at] or ""))
+        if all(row[column] for column in in_all):
+            # A kind of entry recurs, and anywhere.
+            is_apart = len(words) <= 2 and not _EDGE_ROWS <= place < count - _EDGE_ROWS
+            return bool(is_bare and is_apart and not (is_opening or word.islower()))
+        # A ledger's first entry is often an opening balance, which needs no category.
+        is_short = _count_numbers(row) < fewest or (0 in in_all and not row[0])
+        return _SURE if is_bare and (is_short or not is_opening) else is_short
+
+    return {place: signs(place, word) for place, word in words.items() if _has_amount(rows[place], at)}
+
+
+def _has_amount(row: Row, label: int) -> bool:
+    """Say whether a row has a number in its label, or in another cell than the first, which may be an id."""
+    amounts = (re.fullmatch(_AMOUNT, cell or "") for cell in row[1:])
+    return bool(re.search("[0-9]", row[label] or "")) or any(amounts)
+
+
+def _count_numbers(row: Row) -> int:
+    """Count the cells that are amounts or dates."""
+    return sum(bool(re.match(r"\W*([A-Z]{3} ?)?[0-9]", cell or "")) for cell in row)
 
 
 def _lone_text(row: Row) -> str:

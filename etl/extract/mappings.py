@@ -42,6 +42,8 @@ class Choice(NamedTuple):
     by_name: bool = False
     """It was the file's name that led here, and names can mislead."""
     notes: tuple[str, ...] = ()
+    loaded: bool = False
+    """The table has been loaded before."""
 
 
 class Needs(NamedTuple):
@@ -67,6 +69,10 @@ class Mappings:
         """List the `source` patterns of the mappings that a file could get, but for the bundled ones."""
         choices = self._known.values() if self._options.mapping is None else [self.given]
         return [pattern for choice in choices if choice.mapping for pattern in choice.mapping.source]
+
+    def with_history(self, choice: Choice) -> Choice:
+        """Return a choice that says whether its table has been loaded before."""
+        return choice._replace(loaded=choice.table in self._stored())
 
     def choose(self, reader: Reader) -> Choice:
         """Return the table and the mapping for an input."""

@@ -98,7 +98,7 @@ def match_files(
     for input in inputs:
         choice = mappings.choose_unread(input) if input.remote else None
         choice = choice or mappings.choose(reader_of(latest.get(input, input)))
-        choices.setdefault(choice.table, choice)
+        choices.setdefault(choice.table, mappings.with_history(choice))
         by_table.setdefault(choice.table, []).append(input)
     return [_match(choice, by_table[table], options, reader_of) for table, choice in choices.items()]
 
@@ -110,7 +110,7 @@ def _match_own_inputs(
     matches = []
     for file in mappings.with_inputs():
         assert file.mapping.input
-        choice = mappings.given if options.mapping else choice_of(file)
+        choice = mappings.with_history(mappings.given if options.mapping else choice_of(file))
         try:
             # Nothing is fetched for a load that would then stop for want of a variable.
             for name in file.mapping.variables:

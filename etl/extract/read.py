@@ -72,9 +72,17 @@ def read_match(
                 refuse_split_header(engine, files[at], skip)
                 refuse_row_as_header(engine, files[at], skip)
         if not reader.is_rejects:
-            filtered, only_rows = bool(mapping and mapping.where), bool(mapping and mapping.csv.only_rows)
             footer = Footer(
-                engine, files[at], id_columns, is_stored, skip, choice.inferred, filtered, only_rows, notes
+                engine,
+                files[at],
+                id_columns,
+                is_stored,
+                skip,
+                inferred=choice.inferred,
+                loaded=choice.loaded,
+                filtered=bool(mapping and mapping.where),
+                only_rows=bool(mapping and mapping.csv.only_rows),
+                notes=notes,
             )
             with _as_open_choice(choices):
                 footer.remove()

@@ -39,6 +39,8 @@ AMONG_ROWS = [
     MONEY + LEDGER + "2024-05-31,Ending balance March 2024,0.00,490.00\n",
     MONEY + LEDGER + "2024-05-31,Closing balance carried forward,0.00,490.00\n",
     MONEY + LEDGER + "Endsaldo:,490.00,,\n",
+    MONEY + LEDGER + "2024-05-31,Closing balance checking,,490.00\n",
+    "day,who,sum\nMay 2024,,\n1 May,Al,3\n2 May,Bo,4\nJune 2024,,\n1 June,Cy,5\n2 June,Di,9\n",
 ]
 LOOKALIKES = [
     STOCK + ITEMS.format("Quince,,\n"),
@@ -54,6 +56,38 @@ LOOKALIKES = [
     "name,parent\nFruit,\nApple,Fruit\nPear,Fruit\nRoots,\nBeet,Roots\nYam,Roots\n",
     "email,name\nal1@example.org,Al\ninfo@example.org,\ncy3@example.org,Cy\ndi4@example.org,Di\n",
     "day,kind,sum\n" + "".join(f"2024-05-0{n},Closing balance,{n}0\n" for n in range(1, 6)),
+    "name,parent,rank\nFruit,,\nApple,Fruit,1\nPear,Fruit,2\nRoots,,\nBeet,Roots,1\nYam,Roots,2\n",
+    "account,parent\nAssets,\n1000 Cash,Assets\n1100 Bank,Assets\n1200 Stock,Assets\n",
+    "country,gdp,pop\nAfghanistan,,\nAlbania,18,3\nAlgeria,190,44\nAndorra,,\nAngola,106,35\nAruba,3,1\n",
+    "who,q1,q2\nR7,,\nR2,yes,no\nR3,no,no\nR4,,\nR5,yes,yes\nR6,no,yes\n",
+    "key,value,kind\nproxy,,\nport,p,int\nhost,a,text\nmotd,,\ndebug,d,bool\nuser,b,text\n",
+    "key,value\ntimeout,long\nHTTP_PROXY,\nretries,few\nNO_PROXY,\ncolour,red\nmode,fast\n",
+    "country,gdp\nFrance,3\nUAE,\nSpain,2\nItaly,2\nUSA,\nChile,1\nPeru,1\n",
+    "room,floor,seats\nRoom 101,1,10\nRoom 102,1,12\nLobby,,\nRoom 201,2,8\nRoom 202,2,20\n",
+    "name,kind\nmain,func\n__init__,\nrun,func\nstop,func\ngo,func\n",
+    "key,en,de\ncart,Cart,Korb\nsum,Subtotal,\npay,Pay,Zahlen\ntax,Tax,Steuer\n",
+    "id,term\n1,Accrual\n2,Asset\n3,Closing balance\n4,Debit\n",
+    "column,type,length\nid,int,4\nsubtotal,decimal,9\ntax,decimal,9\nnote,text,200\n",
+    "day,payee,kind,sum\n2024-05-01,Starting Balance,,90\n" + "2024-05-02,Shop,Food,-5\n" * 4,
+    MONEY + LEDGER + "2024-05-08,Final balance due,-90.00,400.00\n",
+    MONEY + LEDGER + "2024-05-08,Closing balance marked as paid,-90.00,400.00\n",
+]
+ONE_SIGN = [
+    CODED.format("GIFTCARD,,\n"),
+    STOCK + "Quince,,\n" + ITEMS.format("Medlar,,\n"),
+    STOCK + ITEMS.format("[Unknown],,\n"),
+    STOCK + ITEMS.format("\nMedlar,,\n"),
+    STOCK + "Total Gym,box,21\n" + ITEMS.format(""),
+    MONEY + LEDGER + "2024-05-08,Final balance,-90.00,400.00\n",
+]
+SURE_SIGNS = [
+    CODED.format("Roots,,\n").replace("qty\n", "qty\nFruit,,\n"),
+    STOCK + "FRUIT,,\n" + ITEMS.format("ROOTS,,\n"),
+    STOCK + ITEMS.format("Vegetables:,,\n"),
+    STOCK + "Total,,21\n" + ITEMS.format(""),
+    STOCK + "All items,kg,1018\n" + ITEMS.format("").replace(",3", ",1000"),
+    STOCK + ITEMS.format("Subtotal,,7\n"),
+    MONEY + ",Opening balance,,100.00\n" + LEDGER,
 ]
 
 
@@ -134,6 +168,34 @@ def test_a_row_that_only_resembles_such_a_line_is_loaded(read, content):
 def test_a_written_mapping_loads_such_a_row_too(store, write, content):
     write_mapping(write, content)
     assert store.load(write("t.csv", content)).added == content.count("\n") - 1
+
+
+def load_one_row(cli, write, content):
+    """Load a table with the columns of this content, and then put the content in the file's place."""
+    header = content.partition("\n")[0]
+    write_mapping(write, content)
+    assert cli("load", write("t.csv", f"{header}\n{header.lower()}s\n")).exit_code == 0
+    write("t.csv", content)
+
+
+@pytest.mark.parametrize("content", ONE_SIGN)
+def test_a_table_that_was_loaded_before_gets_only_a_note_for_one_sign(cli, client, write, content):
+    load_one_row(cli, write, content)
+    loaded = cli("load", "t.csv")
+    assert loaded.exit_code == 0 and re.search("t.csv: line [0-9]: .* looks like", loaded.stdout)
+    assert len(client.keys("t:*")) == len([line for line in content.splitlines()[1:] if line])
+
+
+@pytest.mark.parametrize("content", SURE_SIGNS)
+def test_a_table_that_was_loaded_before_still_stops_at_sure_signs(cli, client, write, content):
+    load_one_row(cli, write, content)
+    refused = cli("load", "t.csv")
+    assert refused.exit_code == 3 and "only_rows" in refused.stderr and len(client.keys("t:*")) == 1
+
+
+def test_ids_that_add_up_make_no_total(store, write):
+    write("configs/t.yaml", "table: t\nid: id\nfields: {id: {type: int}, name: {}}\n")
+    assert store.load(write("t.csv", "id,name\n9,Total Care\n2,Floss\n3,Brush\n4,Paste\n")).added == 4
 
 
 def test_a_cell_of_several_lines_does_not_set_the_next_row_apart(store, write):
