@@ -162,9 +162,8 @@ class Batches:
         elif self._scores and not (self._order or any(it.index.required_order_sql() for it in plan.indexes)):
             self._order = f"TRY_CAST({self._scores[0]} AS DOUBLE), {self._scores[0]}"
         self._indexes = [self._index_writer(number, presorted=number == leading) for number in written]
-        self._step_rows = rows_per_step(plan)
-        for writer in self._indexes:
-            self._step_rows = max(self._step_rows, writer.least_rows_per_step(self._step_rows))
+        usual = rows_per_step(plan)
+        self._step_rows = max([usual, *(writer.least_rows_per_step(usual) for writer in self._indexes)])
         for output in self._outputs:
             self._step_rows = max(self._step_rows, output.prepare(self._step_rows, plan.size))
 

@@ -34,3 +34,18 @@ def test_the_keys_are_the_same(server, client, monkeypatch):
     monkeypatch.setattr(tuning, "PAGE", 3)
     monkeypatch.setattr(tuning, "COMPARE_BYTES", 200)
     assert [*keys_after_each_load()] == usual
+
+
+def test_the_steps_do_not_grow_with_each_index_of_words(store, client, monkeypatch):
+    monkeypatch.setattr(tuning, "STEP_ROWS", 10)
+    rows = [{"id": str(n), "name": "red"} for n in range(90)]
+
+    def sadds(table, indexes):
+        words = {f"w{n}": {"type": "words", "field": "name"} for n in range(indexes)}
+        mapping = {"table": table, "id": "id", "fields": {"id": {}, "name": {}}, "indexes": words}
+        client.config_resetstat()
+        store.load(rows, mapping=mapping)
+        return client.info("commandstats")["cmdstat_sadd"]["calls"]
+
+    # In each of three steps, an index writes its key and its set of values.
+    assert sadds("two", 2) - sadds("one", 1) == 3 * 2
