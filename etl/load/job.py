@@ -79,9 +79,12 @@ class Job:
         self.leftovers = Leftovers()
         self.missing_ids: list[str] = []
         """The stored rows that a merge or a refresh needed, and that Redis has lost."""
+        self.drops_rows = False
+        """A refresh has given some row a copy with which `where` or `expires` leaves it out."""
         self.accepted_loss: str | None = None
         self._mark = WHOLE
         self._stale: str | None = None
+        self._living = 0
         self._sizes: dict[str, int] = {}
         self.vouched_for = session.options.allow_deletes is True
         """The user has said that the input is right, however much it deletes."""
@@ -268,6 +271,7 @@ class Job:
                 self.wanted = from_files(self._engine, self.extract, context)
                 return
             self.wanted = from_stored(self._engine, self.mapping, context)
+        self.drops_rows = self.wanted.count < self._living
         if self.missing_ids and not self.wanted.scope:
             # A refresh leaves evicted rows on record, so that the table still shows as damaged.
             assert stored
@@ -318,7 +322,7 @@ class Job:
             if not (self._options.accept_loss or self._options.verifying):
                 raise TableDamaged(self.name, missing_row(missing[0])).refusal(self.mapping)
             self.accepted_loss = self.accepted_loss or f"it had lost {counted(len(missing), 'row')}"
-        self.missing_ids = missing
+        self.missing_ids, self._living = missing, self._engine.count(rows.relation)
         if ids and self._options.adopt and not self.recovery:
             # A row that a merge adopts keeps the fields that the delta has no column for.
             return read_rows(self._engine, self._server, layout, ids, recorded_only=False)

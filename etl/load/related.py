@@ -234,9 +234,9 @@ class RelatedTables:
                 found.append(self._referrers(job, field.by, table, [copied], added=added))
             if field.references and self._may_change(job, field.references):
                 referrers = self._referrers(job, name, field.references, [], added=False)
-                is_refreshed = field.references in self.jobs and not self.jobs[field.references].extract
-                # Rows that expire there are no reason to refuse a merge here.
-                found += [] if referrers is None and job.merging and is_refreshed else [referrers]
+                # Rows that have expired there are no reason to refuse a merge here.
+                if not (referrers is None and job.merging and self._keeps_living_rows(field.references)):
+                    found.append(referrers)
         if None in found:
             return None
         stale = frozenset(id for ids in found for id in ids or ())
@@ -252,6 +252,11 @@ class RelatedTables:
             return bool(job.layout.expiry)
         copies = any(it.lookup or it.nest for it in job.mapping.fields.values())
         return bool(job.extract or job.layout.expiry) or copies or not reader.merging
+
+    def _keeps_living_rows(self, name: str) -> bool:
+        """Return whether a table is only refreshed, and loses no row by that which hadn't expired."""
+        job = self.jobs.get(name)
+        return job is not None and not job.extract and not self._ready(name).drops_rows
 
     def _stale_parents(self, job: Job, name: str) -> Ids | None:
         """Return the rows whose nested field holds a row that changes, or is about to."""

@@ -126,3 +126,28 @@ def test_no_row_refers_to_a_new_parent_that_is_rejected_for_its_array(store):
         store.load(shops("4,Quay"), sales("x,4,", "y,4,", "z,4,"), merge=True, max_errors=1)
     assert store.count("sales") == 4
     assert store.load(shops("4,Quay"), merge=True, max_errors=1)["shops"].rejected == 1
+
+
+def load_bills(store, rule, until="expr: \"if(name = 'Shut', TIMESTAMP '2001-01-01', NULL)\""):
+    """Load sales that `rule` keeps or leaves out, and a bill that refers to one."""
+    write_mappings()
+    fields = f"{{{SALE}, until: {{type: datetime, {until}}}}}"
+    write("configs/sales.yaml", f"table: sales\nid: id\n{rule}\nfields: {fields}\n")
+    write("configs/bills.yaml", "table: bills\nid: id\nfields: {id: {}, sale: {references: sales}}\n")
+    store.load(shops("1,Dock", "2,Mill"), sales("p,1,", "q,2,"), write("bills.csv", "id,sale\nb,p\n"))
+
+
+@pytest.mark.parametrize("rule", ["where: name <> 'Shut'", "expires: until"])
+def test_a_refresh_cannot_drop_a_row_that_a_merged_table_refers_to(store, rule):
+    load_bills(store, rule)
+    with pytest.raises(etl.DataError, match="1 stored row of bills would be left wrong"):
+        store.load(shops("1,Shut"), write("bills.csv", "id,sale\nc,q\n"), merge=True, allow_deletes=True)
+    assert store.get("sales", "p")["name"] == "Dock"
+
+
+def test_a_row_that_has_expired_in_a_refreshed_table_stops_no_merge(store, client):
+    load_bills(store, "expires: until", "optional: true")
+    store.put("sales", {"id": "p"}, ttl="0.001s", force=True)
+    wait_until(lambda: not client.exists("sales:p"))
+    store.load(shops("2,Barn"), write("bills.csv", "id,sale\nc,q\n"), merge=True)
+    assert store.get("sales", "q")["name"] == "Barn" and store.count("bills") == 2
