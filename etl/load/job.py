@@ -16,6 +16,7 @@ from etl.load.expiry import Expired, deadline_counts, renewing_steps
 from etl.load.guards import data_loss
 from etl.load.guards.ownership import wanted_keys
 from etl.load.inventory import Inventory
+from etl.load.other_rows import relation_of, rows_outside
 from etl.load.plan import Plan, make_plan
 from etl.load.read_back import read_rows
 from etl.load.recovery import Leftovers, Recovery
@@ -184,7 +185,7 @@ class Job:
         """Return whether the table has a row with this id."""
         if self.stored is None:
             return False
-        ids = self._engine.table_of("ids", ["id"], [[[id]]])
+        ids = relation_of(self._engine, [id])
         rows = read_rows(self._engine, self._server, self.stored, ids, recorded_only=not self.doubtful)
         return self._engine.count(rows.relation) > 0
 
@@ -332,17 +333,9 @@ class Job:
         """Return the table's rows as this job will leave them: all, or at least those of some ids."""
         relation = self.wanted.relation
         if self.wanted.scope and self.stored:
-            missing: list[str] = []
-            stored = read_rows(self._engine, self._server, self.layout, ids, missing=missing).relation
-            if missing:
-                absent = self._engine.table_of("missing", ["id"], [[[id] for id in missing]])
-                for (id,) in self._engine.rows(
-                    f"FROM {absent} ANTI JOIN {self.wanted.scope} USING (id) LIMIT 1"
-                ):
-                    raise TableDamaged(self.name, missing_row(id))
-            untouched = f"FROM {stored} ANTI JOIN {self.wanted.scope} USING (id)"
+            others = rows_outside(self._engine, self._server, self.layout, self.wanted.scope, ids)
             relation = self._engine.view(
-                "merged", f"SELECT * EXCLUDE (pos) FROM {relation} UNION ALL BY NAME {untouched}"
+                "merged", f"SELECT * EXCLUDE (pos) FROM {relation} UNION ALL BY NAME FROM {others}"
             )
         return Rows(relation, self.mapping, self.wanted.unfinished)
 

@@ -1,7 +1,7 @@
 """Reads the rows that a load needs besides its own. A merge finds them by their ids or through an index."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from collections.abc import Mapping as Lookup
 
 from etl import tuning
@@ -12,6 +12,7 @@ from etl.query.equal import having, holds_ids
 from etl.query.model import Query
 from etl.query.search import Search
 from etl.query.snapshot import Snapshot, at_one_instant
+from etl.server.topology import Server
 from etl.server.wire import Refusal
 from etl.table.catalog import Catalog, TableDamaged, missing_row
 from etl.table.layout import Layout
@@ -27,9 +28,19 @@ def few_ids(engine: Engine, relation: str) -> Ids | None:
     return frozenset(id for (id,) in found) if len(found) <= most else None
 
 
-def relation_of(engine: Engine, ids: Ids) -> str:
+def relation_of(engine: Engine, ids: Iterable[str]) -> str:
     """Return a table with these ids in the column `id`."""
     return engine.table_of("ids", ["id"], [[[id] for id in sorted(ids)]])
+
+
+def rows_outside(engine: Engine, server: Server, table: Layout, scope: str, ids: str | None) -> str:
+    """Read the stored rows outside a scope: all, or those of some ids. Raise TableDamaged if one is lost."""
+    missing: list[str] = []
+    stored = read_rows(engine, server, table, ids, missing=missing).relation
+    if missing:
+        for (id,) in engine.rows(f"FROM {relation_of(engine, missing)} ANTI JOIN {scope} USING (id) LIMIT 1"):
+            raise TableDamaged(table.table, missing_row(id))
+    return f"(FROM {stored} ANTI JOIN {scope} USING (id))"
 
 
 def ids_having(catalog: Catalog, table: Layout, texts: Lookup[str, Collection[str | None]]) -> Ids | None:

@@ -10,7 +10,7 @@ from etl.errors import PROBLEMS_SHOWN, DataError, Problem, quoted
 from etl.failpoints import failpoint
 from etl.load.diff import Retired
 from etl.load.inventory import Inventory
-from etl.load.other_rows import ids_having, relation_of
+from etl.load.other_rows import ids_having, relation_of, rows_outside
 from etl.load.read_back import (
     Conflicts,
     Members,
@@ -29,7 +29,7 @@ from etl.server.resp_sql import argument, command, fixed, joined
 from etl.server.topology import Request
 from etl.server.traffic import burst, pace
 from etl.server.wire import Command, new_reader
-from etl.table.catalog import Catalog, TableDamaged, missing_row
+from etl.table.catalog import Catalog, TableDamaged
 from etl.table.deadlines import with_other_deadlines
 from etl.table.layout import Layout
 from etl.table.outputs import record
@@ -491,14 +491,13 @@ class OutputDiffer:
 
     def _with_others(self, ids: str | None) -> str:
         """Return the wanted rows, and the stored rows outside the merge: all, or those of some ids."""
-        target, wanted, missing = self._target, self._wanted, list[str]()
-        stored = read_rows(self._engine, self._server, target.layout, ids, missing=missing).relation
-        if missing:
-            lost = self._engine.table_of("missing", ["id"], [[[id] for id in missing]])
-            for (id,) in self._engine.rows(f"FROM {lost} ANTI JOIN {wanted.scope} USING (id) LIMIT 1"):
-                raise TableDamaged(target.layout.table, missing_row(id)).refusal()
-        others = f"FROM {stored} ANTI JOIN {wanted.scope} USING (id)"
-        return f"(FROM {wanted.relation} UNION ALL BY NAME {others})"
+        wanted = self._wanted
+        assert wanted.scope
+        try:
+            others = rows_outside(self._engine, self._server, self._target.layout, wanted.scope, ids)
+        except TableDamaged as damage:
+            raise damage.refusal() from None
+        return f"(FROM {wanted.relation} UNION ALL BY NAME FROM {others})"
 
     def _refuse_disagreement(self, output: Output, entries: str) -> None:
         """Raise DataError if a merge's row gives an entry another value than a stored row does."""

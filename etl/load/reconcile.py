@@ -24,6 +24,7 @@ from etl.load.guards.ownership import Obstacle, obstacles
 from etl.load.guards.permissions import check_permissions
 from etl.load.inventory import Inventory
 from etl.load.job import Job, empty_delta
+from etl.load.other_rows import relation_of
 from etl.load.read_back import read_rows
 from etl.load.recheck import Recheck, Start, skip_same_sources
 from etl.load.related import Hold, RelatedTables
@@ -187,8 +188,7 @@ class Reconciliation:
         if forget_lost_rows:
             missing: list[str] = []
             read_rows(engine, self._server, stored, None, missing=missing)
-            lost = engine.table_of("lost", ["id"], [[[id] for id in missing]])
-            job.wanted = dataclasses.replace(job.wanted, scope=lost)
+            job.wanted = dataclasses.replace(job.wanted, scope=relation_of(engine, missing))
         self._repair(job, writer)
 
     # Stages that the tables go through side by side
