@@ -45,13 +45,13 @@ def confirm_write(
     If their number is unknown, or WAIT is missing or denied, check instead that the node is still a primary,
     that it has lost no replica, and that the reads of `proof` pass.
     """
-    if replicas and _waited(server, node, wire, replicas):
+    if not (waited := replicas and _waited(server, node, wire, replicas)):
+        server.topology.check_primary(node, 0)
+    # The primary may be on the losing side of a split network, where it takes writes until that heals.
+    rivals = server.topology.unseen_rivals
+    if rivals > (replicas or 0) and _waited(server, node, wire, rivals, cut_off=True):
         return
-    server.topology.check_primary(node, 0)
-    # Such a primary may be on the losing side of a split network, where it takes writes until that heals.
-    if not replicas and server.topology.may_be_cut_off and _waited(server, node, wire, 1, cut_off=True):
-        return
-    if replicas == 0:
+    if waited or replicas == 0:
         return
     hello, info, *replies = wire.run(
         [("HELLO", 2), REPLICATION_INFO, *(proof.reads if proof else ())], check=False
@@ -81,7 +81,7 @@ def _waited(server: Server, node: Node, wire: Wire, replicas: int, *, cut_off: b
         if confirmed >= replicas:
             return True
         # Just after a failover, most Sentinels still watch the old primary.
-        if cut_off and not server.topology.may_be_cut_off:
+        if cut_off and not server.topology.unseen_rivals:
             return False
         if time.monotonic() >= deadline:
             raise _unconfirmed(node, replicas - confirmed)

@@ -106,7 +106,7 @@ class Sentinels:
     def __init__(self, settings: Settings, *, pool_size: int, timeout: float) -> None:
         self.partitioned = bool(settings.get("partitioned"))
         self.failover_seconds = 0.0
-        self.may_be_cut_off = False
+        self.unseen_rivals = 0
         self._address = address_of(settings)
         self._service: str = settings["service"]
         self._settings = {name: it for name, it in settings.items() if name not in ("sentinels", "service")}
@@ -163,7 +163,7 @@ class Sentinels:
             if self._primary is None:
                 raise
             # The Sentinels may all be down, so the last primary stays.
-            self.may_be_cut_off = self._replicas > 0
+            self.unseen_rivals = self._replicas
             self._trusted_until = time.monotonic() + _SKIPPED_SECONDS
             return self._primary
         sentinel, newest = max(views.items(), key=lambda pair: pair[1].epoch)
@@ -179,7 +179,7 @@ class Sentinels:
         self._replicas = max(view.replicas for view in views.values())
         # A failover takes the votes of more than half of the Sentinels.
         voters = 1 + max(view.other_sentinels for view in views.values())
-        self.may_be_cut_off = self._replicas > 0 and 2 * sum(it.reachable for it in views.values()) < voters
+        self.unseen_rivals = self._replicas if 2 * sum(it.reachable for it in views.values()) < voters else 0
         self._primary = self._nodes[newest.place]
         self._trusted_until = time.monotonic() + tuning.SENTINEL_ANSWER_SECONDS
         return self._primary

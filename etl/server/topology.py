@@ -54,8 +54,8 @@ class Topology(Protocol):
     """Whether a transaction must keep to one hash slot, so that tables are split into partitions."""
     failover_seconds: float
     """How long the deployment waits before it replaces a silent primary, or 0 if it doesn't say."""
-    may_be_cut_off: bool
-    """Whether a replica could have taken the primary's place unseen, as of the last `check_primary`."""
+    unseen_rivals: int
+    """How many replicas could have taken the primary's place unseen, as of the last `check_primary`."""
 
     def node_of(self, key: str) -> Node:
         """Return the primary that holds the key."""
@@ -83,7 +83,7 @@ class SingleNode:
     """The topology of one server that holds every key, or of a proxy that hides a server's shards."""
 
     failover_seconds = 0.0
-    may_be_cut_off = False
+    unseen_rivals = 0
 
     def __init__(self, node: Node, *, partitioned: bool) -> None:
         self.partitioned = partitioned
@@ -124,7 +124,7 @@ class Cluster:
 
     partitioned = True
     failover_seconds = 0.0
-    may_be_cut_off = False
+    unseen_rivals = 0
 
     def __init__(self, seed: Node) -> None:
         self._seed = seed

@@ -272,15 +272,15 @@ def test_a_stream_load_and_a_drop_start_again(group, at_failpoint, monkeypatch):
         assert dump(other.client, own_keys=True) == {}
 
 
-@pytest.mark.parametrize(("lost", "exit_code"), [(1, 0), (2, 1)])
-def test_a_write_that_no_replica_has_needs_most_sentinels(cli, lost, exit_code):
-    with SentinelGroup(replicas=1, sentinels=3) as group:
+@pytest.mark.parametrize(("replicas", "lost", "exit_code"), [(1, 1, 0), (1, 2, 1), (2, 1, 0), (2, 2, 1)])
+def test_a_write_that_a_replica_lacks_needs_most_sentinels(cli, replicas, lost, exit_code):
+    with SentinelGroup(replicas=replicas, sentinels=3) as group:
         wait_until(lambda: all(it.state()["num-other-sentinels"] == "2" for it in group.sentinels))
         with etl.connect(group.url) as store:
             load_counters(store)
-        for server in [*group.replicas, *group.sentinels[:lost]]:
+        for server in [group.replicas[0], *group.sentinels[:lost]]:
             server.kill()
-        wait_until(lambda: group.client.info("replication")["connected_slaves"] == 0)
+        wait_until(lambda: group.client.info("replication")["connected_slaves"] == replicas - 1)
         result = cli("put", "counters", "id=1", "n=5", "--url", f"{group.url}?socket_timeout=2")
         assert result.exit_code == exit_code, result.output
         assert ("didn't confirm" in result.stderr, group.client.hget("counters:1", "n")) == (
