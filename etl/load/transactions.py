@@ -11,6 +11,7 @@ from etl.load.batches import output_steps, plan_steps, rows_per_step
 from etl.load.job import Job, empty_delta
 from etl.load.plan import Plan
 from etl.load.session import Session
+from etl.server.traffic import burst
 from etl.server.transaction import Step
 from etl.server.writer import Writer
 from etl.table.write import TableWrite
@@ -23,7 +24,7 @@ def rows_queued(plan: Plan, *, atomic: bool) -> int:
     """Return the most rows that one transaction of this plan will hold."""
     if atomic or _is_small(plan):
         return plan.size // len(plan.target.server.keys.partitions)
-    shared = min(plan.size, tuning.ONE_TRANSACTION_ROWS) if plan.target.server.is_link_slow else 0
+    shared = min(plan.size, _most_joined()) if plan.target.server.is_link_slow else 0
     return max(rows_per_step(plan), plan.linked, shared)
 
 
@@ -116,8 +117,12 @@ def _joined(steps: Iterator[Step], round_trip: float) -> Iterator[Step]:
         yield step
         earlier, sent = sent, time.monotonic()
         took = max(sent - earlier - round_trip, _LEAST_SECONDS)
-        room = int(min(rows_before * tuning.SLOW_LINK_STALL_SECONDS / took, tuning.ONE_TRANSACTION_ROWS))
+        room = int(min(rows_before * tuning.SLOW_LINK_STALL_SECONDS / took, _most_joined()))
         rows_before = step.rows
+
+
+def _most_joined() -> int:
+    return burst(tuning.ONE_TRANSACTION_ROWS)
 
 
 def _may_join(first: Step, second: Step, most_rows: int) -> bool:

@@ -44,10 +44,13 @@ def test_max_rate_holds_writing_and_reading_back(store, client, cli, waited):
     assert dump(client) == expected_keys(rows, without=["tag"])
 
 
+@pytest.mark.parametrize("slow_from", [60, 0], ids=["quick link", "slow link"])
 def test_a_large_load_goes_in_bursts_of_a_tenth_of_the_mappings_rate(
-    store, waited, at_failpoint, monkeypatch
+    store, waited, at_failpoint, monkeypatch, slow_from
 ):
-    monkeypatch.setattr("etl.tuning.ONE_TRANSACTION_ROWS", 10)
+    monkeypatch.setattr("etl.tuning.SLOW_LINK_SECONDS", slow_from)
+    monkeypatch.setattr("etl.tuning.SLOW_LINK_STALL_SECONDS", 1_000)
+    monkeypatch.setattr("etl.tuning.ONE_TRANSACTION_ROWS", 200)
     write_mapping(max_rate=500, without=["line"])
     sizes = transaction_sizes(at_failpoint)
     store.load(write_rows(make_rows(300)))
