@@ -149,9 +149,23 @@ class Expression:
             column = self.fields[name]
             scale = scale_sql(column) if self._types[name] == "decimal" else "0::BIGINT"
             digits = f"{whole_digits_sql(column)} + {scale}"
-            widths = " ".join(f"WHEN {digits} <= {width} THEN {width}" for width in _WIDTHS)
-            parts += [f"CASE WHEN strlen({column}) <= 9 THEN 9 {widths} ELSE 99 END", scale]
+            widths = " ".join(f"WHEN {digits} <= {width} THEN {width}" for width in self._widths(name))
+            parts += [f"CASE WHEN strlen({column}) <= 9 THEN 9 {widths} ELSE least({digits}, 99) END", scale]
         return parts
+
+    def _widths(self, name: str) -> Sequence[int]:
+        """Return the widths that a number's digits are rounded up to, so that rows share a few types."""
+        return _WIDTHS[:2] if self._types[name] == "decimal" and self._needs_room else _WIDTHS
+
+    @functools.cached_property
+    def _needs_room(self) -> bool:
+        """Whether a type that is wider than its number can make DuckDB drop places, as in `least(a, b)`."""
+        # The places differ from field to field, and are more than a `round` usually leaves.
+        widest = [
+            (MOST_SQL_DIGITS, 12 - at % 12) if self._types[name] == "decimal" else (_WIDTHS[0], 0)
+            for at, name in enumerate(self._numbers)
+        ]
+        return self._attempt(self._plain, widest) is None
 
     def attempts(self, parts: Sequence[int]) -> Iterator[Attempt]:
         """Give ways to compute rows for which `sizes_sql` gives `parts`. Try them in order."""
@@ -208,7 +222,7 @@ class Expression:
         for name in self._numbers:
             whole, _, fraction = (row[name] or "").removeprefix("-").partition(".")
             digits = len(whole) + len(fraction)
-            parts += [next((width for width in _WIDTHS if digits <= width), digits), len(fraction)]
+            parts += [next((width for width in self._widths(name) if digits <= width), digits), len(fraction)]
         cells = "".join(
             f", {nullable_literal(row[name])} AS {column}" for name, column in self.fields.items()
         )

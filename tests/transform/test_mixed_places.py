@@ -60,6 +60,26 @@ def test_a_row_that_only_padding_would_overflow_is_computed(store, monkeypatch):
     assert {row["id"]: row["x"] for row in store.query("t")} == good
 
 
+@pytest.mark.parametrize(
+    ("expr", "a", "b", "wanted"),
+    [
+        ("greatest(a, floor(a))", "475735054.698122537696", "1", "475735054.698122537696"),
+        ("if(a > 0, a, round(a))", "1234567890.123456789012", "1", "1234567890.123456789012"),
+        ("coalesce(a, round(a, 2))", "1234567.12345678901234", "1", "1234567.12345678901234"),
+        ("least(a, b)", "12345678901234567890", "0.123456789012", "0.123456789012"),
+    ],
+)
+def test_a_long_number_gets_the_same_result_alone_as_among_others(store, client, expr, a, b, wanted):
+    prepare_six(expr, 0, ())
+    others = "".join(f"{n},1.{'1' * n},2.5,,,,\n" for n in range(1, 9))
+    for lines in ("", others):
+        write("t.csv", f"id,a,b,c,d,e,f\nlong,{a},{b},,,,\n{lines}")
+        store.load("t.csv")
+        store.put("t", {"id": "put", "a": a, "b": b}, force=True)
+        assert client.hget("t:long", "x") == client.hget("t:put", "x") == wanted
+        client.flushall()
+
+
 def test_the_items_of_a_list_lose_no_places(store):
     rows = prepare_six("list_transform([1.5, 1], lambda x: x * a)[1]", 40, (0, 1, 2, 3, 9))
     store.load("t.csv")
