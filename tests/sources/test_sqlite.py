@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import etl
+from etl.extract.formats.database import DatabaseReader
 
 
 def create(sql, file="shop.db"):
@@ -133,6 +134,15 @@ def test_a_long_integer_among_floats_keeps_its_digits(store):
     create("CREATE TABLE t (id PRIMARY KEY, n); INSERT INTO t VALUES (1, 9007199254740993), (2, 1.5)")
     store.load("shop.db", query="SELECT * FROM t; /* all */", table="t")
     assert [row["n"] for row in store.query("t")] == [9007199254740993, Decimal("1.5")]
+
+
+def test_rows_that_go_missing_stop_the_load_with_a_message(store, client, monkeypatch):
+    whole = DatabaseReader._relation
+    monkeypatch.setattr(DatabaseReader, "_relation", lambda reader: f"(FROM {whole(reader)} LIMIT 2)")
+    create("CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2), (3)")
+    with pytest.raises(etl.FetchError, match=r"shop\.db/t: the database gave 3 rows, but 2 could be read"):
+        store.load("shop.db", table="t")
+    assert not client.keys("t:*")
 
 
 @pytest.mark.parametrize("size", [8_100_000, 17_000_000])

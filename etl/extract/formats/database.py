@@ -6,7 +6,7 @@ import duckdb
 from duckdb import sqltypes
 
 from etl import limits
-from etl.errors import DataError
+from etl.errors import DataError, FetchError
 from etl.extract.columns import column_names
 from etl.extract.formats.typed import Column, TypedReader
 from etl.extract.model import Cells, Unreadable
@@ -71,7 +71,11 @@ class DatabaseReader(TypedReader):
         if cells.tally.total != result.rows:
             # DuckDB passes over a row that is longer than its buffer, with no error.
             self._refuse_long_row()
-            raise RuntimeError(f"{cells.tally.total} of the database's {result.rows} rows were read")
+            raise FetchError(
+                f"the database gave {result.rows:,} rows, but {cells.tally.total:,} could be read",
+                file=self.input.name,
+                hint="Nothing was written. If it happens again, export the rows to a file and load that.",
+            )
         names = dict(zip(result.names, column_names(result.names), strict=True))
         return dataclasses.replace(cells, key=tuple(names[name] for name in result.key if name in names))
 
