@@ -468,12 +468,12 @@ def _balance_signs(rows: dict[int, Row], words: dict[int, str], at: int, count: 
     def signs(place: int, word: str) -> int:
         row, is_opening = rows[place], re.match(_OPENING, word)
         is_bare = re.match(_AFTER_BALANCE, re.sub(_BALANCE, "", row[at] or ""))
+        is_short = _count_numbers(row) < fewest or (0 in in_all and not row[0])
         if all(row[column] for column in in_all):
             # A kind of entry recurs, and anywhere.
             is_apart = len(words) <= 2 and not _EDGE_ROWS <= place < count - _EDGE_ROWS
-            return bool(is_bare and is_apart and not (is_opening or word.islower()))
+            return 1 + is_short if is_bare and is_apart and not (is_opening or word.islower()) else 0
         # A ledger's first entry is often an opening balance, which needs no category.
-        is_short = _count_numbers(row) < fewest or (0 in in_all and not row[0])
         return _SURE if is_bare and (is_short or not is_opening) else is_short
 
     return {place: signs(place, word) for place, word in words.items() if _has_amount(rows[place], at)}

@@ -88,6 +88,7 @@ SURE_SIGNS = [
     STOCK + "All items,kg,1018\n" + ITEMS.format("").replace(",3", ",1000"),
     STOCK + ITEMS.format("Subtotal,,7\n"),
     MONEY + ",Opening balance,,100.00\n" + LEDGER,
+    "day,what,paid,got,left\n" + "1 May,Shop,5,,90\n2 May,Pay,,5,95\n" * 2 + "31 May,Closing balance,,,95\n",
 ]
 
 
