@@ -152,6 +152,38 @@ def test_a_padded_title_is_passed_over(read, title):
     assert len(read(f"{title}\n{STOCK}{ITEMS.format('')}", mapping=None).rows) == 4
 
 
+def with_note(table, line, column):
+    """Save a table as a spreadsheet does when one line has a note in a column beside it."""
+    rows = [row.split(",") for row in table.splitlines()]
+    rows = [row + [""] * (column - len(row)) for row in rows]
+    rows[line - 1][-1] = "check this"
+    return "".join(",".join(row) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("title", ["", "Stock of the shop\n"])
+@pytest.mark.parametrize("header", ["item,unit", "item,unit,qty"])
+@pytest.mark.parametrize("column", [5, 10, 26])
+def test_a_note_beside_the_table_does_not_make_its_header_a_title(read, title, header, column):
+    width = header.count(",") + 1
+    items = [line.split(",")[:width] for line in ITEMS.format("").splitlines()]
+    table = f"{title}{header}\n" + "".join(",".join(item) + "\n" for item in items)
+    rows = read(with_note(table, 3 + bool(title), column), mapping=None).rows
+    assert [list(row[:width]) for row in rows] == items
+    assert [row[width:] for row in rows] == [(None,), ("check this",), (None,), (None,)]
+
+
+@pytest.mark.parametrize("column", [40, 5_000])
+@pytest.mark.parametrize("written", [False, True])
+def test_a_note_far_from_the_table_makes_only_its_own_row_bad(store, write, column, written):
+    if written:
+        write_mapping(write, STOCK + ITEMS.format(""))
+    with pytest.raises(etl.DataError, match="1 bad row") as raised:
+        store.load(write("t.csv", with_note(STOCK + ITEMS.format(""), 3, column)))
+    [problem] = raised.value.problems
+    assert problem.line == 3
+    assert f"has a value in column {column:,}, but the header ends at column 3" in str(problem)
+
+
 @pytest.mark.parametrize(
     "content",
     [

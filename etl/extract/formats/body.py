@@ -235,6 +235,9 @@ class Body:
             if self._doubts_remarks and _REMARK.match(record.cells[0].strip()) and record.filled == 1:
                 return "looks like a remark, not a row"
             return None
+        if len(record.cells) == expected > width + limits.EMPTY_COLUMNS:
+            stray = next(at for at in range(width, expected) if record.cells[at].strip())
+            return f"has a value in column {stray + 1:,}, but the header ends at column {width:,}"
         found = f"has {counted(len(record.cells), 'cell')}"
         if len(record.cells) < width:
             return f"{found}, but the header has {width}"

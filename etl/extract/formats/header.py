@@ -183,9 +183,9 @@ def _fitted(shape: Shape, rows: list[Record]) -> Shape:
         header = header[:width]
     usual = [row for row in rows if len(row.cells) == width]
     # An unquoted separator in a row that ends on an empty cell looks the same, so it takes every row to tell.
-    padded = len(usual) > 1 or width > len(header) + limits.EMPTY_COLUMNS
+    all_empty = len(usual) > 1 and all(_named_width(row.cells) <= len(header) for row in usual)
+    padded = all_empty or width > len(header) + limits.EMPTY_COLUMNS
     padded = padded and all(len(row.cells) != len(header) for row in rows)
-    padded = padded and all(_named_width(row.cells) <= len(header) for row in usual)
     return replace(shape, header=header, empty_columns=max(0, width - len(header)) if padded else 0)
 
 
@@ -210,11 +210,25 @@ def _below_titles(sample: Sample) -> int:
     if not (rows := sample.rows[start:]):
         return 0
     width = _usual_width(rows)
-    used = max(_named_width(row.cells) for row in rows if len(row.cells) == width)
+    used = _table_width([row for row in rows if len(row.cells) == width])
     for position, row in enumerate(rows[: limits.TITLE_ROWS - start], start):
         if not _is_title(row, used, set_apart=row.line in before_gap or row.text.startswith("#")):
             return position
     return start
+
+
+def _table_width(rows: Sequence[Record]) -> int:
+    """Count a table's columns. It ends at the first empty one that most rows don't reach.
+
+    People type notes beside a table. If those counted, the header would look as empty as a title.
+    """
+    reaches = [_named_width(row.cells) for row in rows if row.filled > 1]
+    if not reaches:
+        return max(_named_width(row.cells) for row in rows)
+    width = sorted(reaches)[len(reaches) // 2]
+    while width < len(rows[0].cells) and any(row.cells[width].strip() for row in rows):
+        width += 1
+    return width
 
 
 def _below_preamble(sample: Sample, before_gap: set[int]) -> int:
